@@ -1,0 +1,80 @@
+"""Validation of the arguments that the closed forms share."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from binference._checks import as_float, refuse
+from binference._types import Array
+
+SIMPLEX_TOLERANCE = 1e-6
+LARGEST = 2.5e305  # log Gamma overflows just above
+
+
+def as_positive(values: ArrayLike, name: str) -> Array:
+    """Return concentrations or shapes as a float array."""
+    array = as_float(values, name)
+    valid = (array > 0) & (array <= LARGEST)
+    refuse(~valid, array, f"{name} is out of range", f"It must be positive, up to {LARGEST}.")
+    return array
+
+
+def as_counts(values: ArrayLike, name: str) -> Array:
+    """Return counts, which may be fractional, as a float array."""
+    array = as_float(values, name)
+    valid = (array >= 0) & (array <= LARGEST)
+    refuse(~valid, array, f"{name} is out of range", f"It must be from zero to {LARGEST}.")
+    return array
+
+
+def as_outcome(values: ArrayLike, name: str) -> Array:
+    """Return the values to be scored as a float array; they may lie outside the support."""
+    array = as_float(values, name)
+    refuse(np.isnan(array), None, f"{name} is NaN", "Remove or fill those entries.")
+    return array
+
+
+def as_vectors(**arrays: Array) -> tuple[Array, ...]:
+    """Broadcast arrays over their leading axes; the last, of categories, must match exactly."""
+    lengths = {array.shape[-1] if array.ndim else 0 for array in arrays.values()}
+    if len(lengths) > 1 or 0 in lengths:
+        found = " and ".join(f"{name} has shape {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"The last axis must hold one entry for each category, but {found}.")
+    for name, array in arrays.items():
+        with np.errstate(over="ignore"):
+            total = array.sum(axis=-1, where=np.isfinite(array))
+        refuse(total > LARGEST, total, f"The sum of {name} is too large", f"Stay below {LARGEST}.")
+    return broadcast(**arrays)
+
+
+def as_trials(
+    a: ArrayLike, b: ArrayLike, successes: ArrayLike, failures: ArrayLike
+) -> tuple[Array, ...]:
+    """Return a beta prior's parameters and the outcomes' counts, broadcast together."""
+    return broadcast(
+        a=as_positive(a, "a"),
+        b=as_positive(b, "b"),
+        successes=as_counts(successes, "successes"),
+        failures=as_counts(failures, "failures"),
+    )
+
+
+def broadcast(**arrays: Array) -> tuple[Array, ...]:
+    """Broadcast arrays against each other, naming them if they do not fit."""
+    try:
+        return tuple(np.broadcast_arrays(*arrays.values()))
+    except ValueError:
+        found = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"These shapes must broadcast together: {found}.") from None
+
+
+def on_simplex(x: Array) -> Array:
+    """Say which vectors are non-negative and sum to one, within the tolerance."""
+    return (x >= 0).all(axis=-1) & (np.abs(np.abs(x).sum(axis=-1) - 1) <= SIMPLEX_TOLERANCE)
+
+
+def whole_counts(counts: Array) -> tuple[Array, Array]:
+    """Return the counts with impossible entries set to zero, and which vectors have none."""
+    whole = (counts >= 0) & (counts < np.inf) & (counts == np.floor(counts))
+    return np.where(whole, counts, 0.0), np.asarray(whole.all(axis=-1))
