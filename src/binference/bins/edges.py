@@ -1,0 +1,71 @@
+"""The edges of one axis: checking them, and finding values among them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from binference._checks import as_float, frozen, refuse
+from binference._types import Array
+
+LARGEST_TABLE = 2**16
+
+
+def as_monotone(values: Any, name: str) -> Array:
+    """Return a read-only copy of at least two finite, strictly monotone values."""
+    points = np.array(as_float(values, name))
+    if points.ndim != 1 or points.size < 2:
+        hint = (
+            "For a grid use Bins.grid(edges_x, edges_y, ...); for (lower, upper) pairs pass "
+            "every lower edge and then the last upper one."
+            if points.ndim > 1
+            else "For n equal bins use Bins.linear(lo, hi, n), for classes Bins.categories."
+        )
+        raise ValueError(
+            f"{name} must be a 1-D array of at least two values, not of shape {points.shape}. {hint}"
+        )
+    refuse(~np.isfinite(points), points, f"{name} is not finite", "Every bin needs a finite width.")
+    steps = np.diff(points)
+    repeated = np.r_[False, steps == 0]
+    way_out = "A bin cannot have zero width: remove the repeats, as numpy.unique does."
+    refuse(repeated, points, f"{name} has repeated values", way_out)
+    direction = 1 if np.sign(steps).sum() >= 0 else -1
+    way_out = "They must rise or fall throughout: sort them, and any table that goes with them."
+    refuse(np.r_[False, steps * direction < 0], points, f"{name} is unsorted", way_out)
+    return frozen(points)
+
+
+class Locator:
+    """Finds the bin of each value on one axis, exactly as a binary search would.
+
+    A bin holds its lower edge, and the highest bin its upper edge too. Where no bin is much
+    narrower than the axis, a table over half-bin steps names the nearest edge, and one
+    comparison with that edge settles the side, whatever the rounding.
+    """
+
+    def __init__(self, edges: Array) -> None:
+        self.edges = np.sort(edges)
+        order = np.arange(edges.size - 1)
+        self.bins = np.r_[-1, order if edges[0] < edges[1] else order[::-1], -1]
+        offsets = self.edges - self.edges[0]
+        self.step = np.diff(self.edges).min() / 2
+        self.nearest = None
+        if offsets[-1] < max(LARGEST_TABLE, 4 * edges.size) * self.step:
+            middles = (np.arange(int(offsets[-1] / self.step) + 1) + 0.5) * self.step
+            self.nearest = np.searchsorted((offsets[:-1] + offsets[1:]) / 2, middles)
+        self.edges[-1] = np.nextafter(self.edges[-1], np.inf)
+
+    def __call__(self, values: Array) -> Array:
+        """Return the bin of each of a 1-D array of values, or -1."""
+        if self.nearest is None:
+            return self.bins.take(np.searchsorted(self.edges, values, side="right"))
+        # NaN and values too large for an integer are cast to an arbitrary one, so they are
+        # first moved to the ends of the axis. NaN then fails the comparison and lands below it.
+        position = np.fmax(values, self.edges[0])
+        np.minimum(position, self.edges[-1], out=position)
+        position -= self.edges[0]
+        position /= self.step
+        slot = self.nearest.take(position.astype(np.intp), mode="clip")
+        slot += values >= self.edges.take(slot, mode="clip")
+        return self.bins.take(slot, mode="clip")
