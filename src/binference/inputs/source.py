@@ -19,7 +19,8 @@ class Converted:
     values : ndarray or csr_array of shape (N, basis.n_pieces)
         Each row has a maximum of one, or is all zero where the object has no usable data.
     log_scale : ndarray of shape (N,)
-        The log of what each row was divided by.
+        The log of what each row was divided by: ``-inf`` for a row of zeros, which a background
+        may still explain, and NaN for an object whose data are missing.
     unconstrained : ndarray of bool of shape (basis.n_pieces,), optional
         Pieces about which the input says nothing, as where the interim prior is zero.
     per_object : dict of str to ndarray

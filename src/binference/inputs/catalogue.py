@@ -1,0 +1,242 @@
+"""The state behind `Likelihoods`, and the steps that keep its parts in line with one another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from binference._checks import SHOWN, first_entries, frozen
+from binference._types import Array, Matrix
+from binference.bins import Basis, Bins
+from binference.errors import warn
+from binference.inputs.background import Background
+from binference.inputs.columns import append_columns, divide_columns, take_rows
+from binference.inputs.objects import as_ids, as_weights, positions_of
+from binference.inputs.selection import Selection
+from binference.inputs.source import Converted, Convertible, Source
+from binference.rows.store import Block, Rows
+
+
+class Catalogue(Convertible):
+    """Rows with their weights, ids, selection and backgrounds.
+
+    Private methods change the object, so they are for new ones and fresh copies, and each
+    sequence of them ends in `_pruned` or `_sealed`.
+    """
+
+    rows: Rows
+
+    @classmethod
+    def _from_converted(cls, converted: Converted, bins: Bins | Basis, **options: Any) -> Self:
+        selection = _pop_selection(options)
+        return cls.__new__(cls)._fill(converted, Basis.coerce(bins), selection=selection, **options)
+
+    @classmethod
+    def _from_source(cls, source: Source, bins: Bins | Basis, **options: Any) -> Self:
+        basis, selection = Basis.coerce(bins), _pop_selection(options)
+        converted = _convert(source, basis, selection)
+        return cls.__new__(cls)._fill(converted, basis, source, selection=selection, **options)
+
+    @property
+    def values(self) -> Matrix:
+        """The rows, each with a maximum of one."""
+        return self._converted.values
+
+    @property
+    def log_scale(self) -> Array:
+        """The log of what each row was divided by."""
+        return self._converted.log_scale
+
+    @property
+    def bins(self) -> Bins:
+        """The bins in which fractions are reported."""
+        return self.basis.bins
+
+    @property
+    def unconstrained(self) -> Array:
+        """The pieces about which the input says nothing."""
+        marked = self._converted.unconstrained
+        return frozen(np.zeros(self.basis.n_pieces, bool) if marked is None else marked)
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """How the rows were made, and which objects were dropped."""
+        return {**self._converted.meta, **self._converted.per_object, "dropped_ids": self._dropped}
+
+    @property
+    def fractional(self) -> bool:
+        """Whether any weight is not a whole number."""
+        return bool(np.any(self.weights != np.rint(self.weights)))
+
+    @property
+    def N(self) -> int:
+        """The number of rows."""
+        return len(self.weights)
+
+    @property
+    def K(self) -> int:
+        """The number of bins."""
+        return self.bins.K
+
+    @property
+    def W(self) -> float:
+        """The number of objects: the sum of the weights."""
+        return self.rows.total
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of `values`, which is (N, K) without a finer basis or a background."""
+        return self.values.shape
+
+    @property
+    def nnz(self) -> int:
+        """The number of entries that are not zero."""
+        return int(self.values.nnz if self.rows.is_sparse else np.count_nonzero(self.values))
+
+    def __len__(self) -> int:
+        return self.N
+
+    @property
+    def _labels(self) -> Array | None:
+        """The ids by which to match labelled arguments, or None to match by position."""
+        return self.ids if self._labelled else None
+
+    @property
+    def _truth_function(self) -> Callable[[Array], Array] | None:
+        return None if self.selection is None else self.selection.truth_function
+
+    def _fill(
+        self,
+        converted: Converted,
+        basis: Basis,
+        source: Source | None = None,
+        /,
+        *,
+        weights: Any = None,
+        selection: Selection | None = None,
+        background: Background | Sequence[Background] | None = None,
+        drop_empty: bool = False,
+        fractional_weights: bool = False,
+        ids: Any = None,
+    ) -> Self:
+        n = len(converted.log_scale)
+        self._converted, self.basis, self.source = converted, basis, source
+        self.selection, self._drop_empty = selection, drop_empty
+        self._integrates_selection = source is not None and self._truth_function is not None
+        self._labelled = ids is not None
+        self.ids = np.arange(n) if ids is None else as_ids(ids, n)
+        self._dropped = self.ids[:0]
+        self.weights = as_weights(weights, n, self._labels, fractional_weights)
+        self.backgrounds: tuple[Background, ...] = ()
+        self._add_backgrounds(background)
+        return self._pruned()
+
+    def _add_backgrounds(self, background: Background | Sequence[Background] | None) -> None:
+        if background is None:
+            return
+        added = tuple(background) if isinstance(background, list | tuple) else (background,)
+        checked = tuple(part for part in added if isinstance(part, Background))
+        if len(checked) < len(added):
+            raise TypeError("background must be a Background, or a list of them.")
+        self.backgrounds += checked
+        names = [part.name for part in self.backgrounds]
+        if len(set(names)) < len(names):
+            raise ValueError(f"The backgrounds {names} share a name. Give each its own name=.")
+        if checked:
+            columns = np.column_stack([self._background_column(part) for part in checked])
+            self._converted = append_columns(self._converted, columns)
+
+    def _background_column(self, background: Background) -> Array:
+        name, logs = f"background {background.name!r}", background.log_likelihood
+        order = positions_of(background.ids, self._labels, name)
+        if order is None and logs.shape not in ((), (self.N,)):
+            raise ValueError(
+                f"{name} has {len(logs)} densities for {self.N} objects. Pass one for each; if "
+                "some objects were dropped, pass background= to the constructor."
+            )
+        return np.broadcast_to(logs if order is None else logs[order], self.N)
+
+    def _convert_again(self, basis: Basis) -> None:
+        assert self.source is not None
+        converted = _convert(self.source, basis, self.selection)
+        if self.backgrounds:
+            columns = self.values[:, self.basis.n_pieces :]
+            with np.errstate(divide="ignore"):
+                logs = np.log(columns.toarray() if sparse.issparse(columns) else columns)
+            converted = append_columns(converted, logs + self.log_scale[:, None])
+        self._converted, self.basis = converted, basis
+        self._integrates_selection = self._truth_function is not None
+
+    def _keep(self, index: Array, in_place: bool = False) -> None:
+        self._converted = take_rows(self._converted, index, in_place)
+        self.weights, self.ids = self.weights[index], self.ids[index]
+        self.source = None if self.source is None else self.source.subset(index)
+
+    def _pruned(self) -> Self:
+        """Remove rows of weight zero, and drop or refuse those that no population can explain."""
+        used, empty = self.weights > 0, ~np.isfinite(self.log_scale)
+        hint = self._converted.empty_hint or "Their rows are all zero, or have a missing value."
+        used &= ~self._report(empty & used, hint)
+        if self.selection is not None:
+            hint = "They can only lie where the selection is zero, and yet they were detected."
+            used &= ~self._report(self._undetectable(self.selection) & used, hint)
+        if not used.all():
+            self._keep(np.flatnonzero(used), in_place=True)
+        return self._sealed()
+
+    def _undetectable(self, selection: Selection) -> Array:
+        rows, pieces = Rows(self.values, self.weights), self.basis.n_pieces
+        occupied = rows.sum(_column_sums)[:pieces] > 0 if selection.tallied else None
+        visible = np.ones(rows.width)
+        visible[:pieces] = selection.on_pieces(self.basis, occupied)[1] > 0
+        return np.zeros(self.N, bool) if visible.all() else rows.stack(_product, visible) == 0
+
+    def _report(self, empty: Array, hint: str) -> Array:
+        if empty.any():
+            where = first_entries(empty, noun="rows")
+            if self._labelled:
+                where += f", with ids {self.ids[empty][:SHOWN].tolist()}"
+            if not self._drop_empty:
+                raise ValueError(
+                    f"No bin can explain the objects in {where}. {hint} To leave them out, pass "
+                    "drop_empty=True to the constructor."
+                )
+            warn(f"Dropped the objects in {where}, which no bin can explain. {hint}")
+            self._dropped = np.concatenate([self._dropped, self.ids[empty]])
+        return empty
+
+    def _sealed(self) -> Self:
+        values = self.values
+        matrix = (values.data, values.indices, values.indptr) if sparse.issparse(values) else ()
+        if matrix:
+            values.sum_duplicates()  # or SciPy would try to, on read-only arrays
+        for array in (*(matrix or [values]), self.log_scale, self.weights, self.ids, self._dropped):
+            frozen(array)
+        per_object = {key: frozen(part.view()) for key, part in self._converted.per_object.items()}
+        self._converted = replace(self._converted, per_object=per_object)
+        self.rows = Rows(values, self.weights)
+        return self
+
+
+def _pop_selection(options: dict[str, Any]) -> Selection | None:
+    return Selection.coerce(options.pop("selection", None), options.pop("selection_mode", None))
+
+
+def _convert(source: Source, basis: Basis, selection: Selection | None) -> Converted:
+    """Convert with S(z) inside the integrals, less its mean, which the model multiplies in."""
+    if selection is None or selection.truth_function is None:
+        return source.convert(basis)
+    converted = source.convert(basis, selection.truth_function)
+    return divide_columns(converted, basis.average(selection.truth_function))
+
+
+def _column_sums(block: Block) -> Array:
+    return block.weights @ block.values
+
+
+def _product(block: Block, vector: Array) -> Array:
+    return block.values @ vector

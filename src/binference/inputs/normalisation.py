@@ -1,0 +1,73 @@
+"""What the sums of a table's rows say about it: posteriors or not, masses or densities."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from binference._checks import as_choice
+from binference._types import Array
+from binference.bins import Bins
+from binference.errors import warn
+
+REPRESENTATIONS = ("density", "mass")
+
+
+def sums_to(rows: Array, total: float, share: float = 1.0) -> bool:
+    """Whether at least `share` of the non-empty rows sum to `total`, to two printed decimals."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = rows.sum(axis=1)
+    sums = sums[sums != 0]
+    close = abs(sums - total) <= total * min(0.005 * rows.shape[1], 0.03)
+    return bool(close.size and close.mean() >= share)
+
+
+def has_equal_volumes(bins: Bins) -> bool:
+    """Whether masses and densities differ only by a constant, up to single-precision edges."""
+    return bool(np.ptp(bins.volumes) <= 1e-4 * bins.volumes.max())
+
+
+def posterior_representation(sample: Array, bins: Bins, declared: str | None, name: str) -> str:
+    """Return whether rows of probabilities are masses or densities, from their sums if need be."""
+    if declared is not None:
+        as_choice(declared, name, REPRESENTATIONS)
+    # A few objects may have part of their probability beyond the bins.
+    holds = {"mass": sums_to(sample, 1, 0.75), "density": sums_to(sample * bins.volumes, 1, 0.75)}
+    found = [representation for representation, true in holds.items() if true]
+    if has_equal_volumes(bins) or len(sample) == 0:
+        return declared or (found[0] if found else "mass")
+    if declared is None and len(found) != 1:
+        sums = "both sum and integrate" if found else "neither sum nor integrate"
+        raise ValueError(
+            f"The bins are unequal and the rows {sums} to one, so it is unclear what they hold. "
+            f"Pass {name}='mass' for probabilities per bin, or 'density' for values of a PDF."
+        )
+    if declared is not None and found and declared not in found:
+        warn(f"{name} is {declared!r}, but the rows are normalised as a {found[0]} would be.")
+    return declared or found[0]
+
+
+def likelihood_representation(sample: Array, bins: Bins, declared: str | None) -> str:
+    """Return the representation of likelihoods: values of a function, unless that is in doubt."""
+    if declared is None and not has_equal_volumes(bins) and _is_soft(sample) and sums_to(sample, 1):
+        raise ValueError(
+            "The bins are unequal and the rows sum to one, as integrals over the bins would. Pass "
+            "representation='mass' if they are, or 'density' for values of the likelihood."
+        )
+    return declared or "density"
+
+
+def refuse_posteriors(sample: Array, bins: Bins) -> None:
+    """Refuse rows of unstated kind that are normalised as posteriors are."""
+    normalised = sums_to(sample, 1) or sums_to(sample, 100)
+    if (normalised or (bins.ordered and sums_to(sample * bins.volumes, 1))) and _is_soft(sample):
+        raise ValueError(
+            "Every row of the table sums or integrates to one (or 100%), as posteriors and "
+            "classifier outputs do, and their prior would bias the result. Pass interim= with "
+            "that prior, such as the class shares in training, or interim='flat'. If the rows "
+            "are likelihoods, pass Likelihoods(array)."
+        )
+
+
+def _is_soft(sample: Array) -> bool:
+    """Whether any object may be in more than one bin."""
+    return bool(np.any(np.count_nonzero(sample, axis=1) > 1))
