@@ -1,0 +1,7 @@
+"""Converter."""
+
+from binference.inputs.source import Convertible
+
+
+class FromDensity(Convertible):
+    """Converter."""

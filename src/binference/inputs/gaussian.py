@@ -1,0 +1,125 @@
+"""Likelihoods of measurements with Gaussian errors."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from binference._checks import as_choice, refuse
+from binference._types import Array
+from binference.bins import Basis, Bins
+from binference.inputs.arguments import leading, per_object
+from binference.inputs.cubature import Accuracy
+from binference.inputs.gaussian_source import GaussianSource
+from binference.inputs.points import as_grid, build
+from binference.inputs.source import Convertible
+
+
+class FromGaussian(Convertible):
+    """Gives `Likelihoods` its constructor for Gaussian errors."""
+
+    @classmethod
+    def from_gaussian(
+        cls,
+        mean: Any,
+        sigma: Any = None,
+        bins: Bins | Basis | None = None,
+        cov: Any = None,
+        *,
+        points: Any = None,
+        missing: str = "error",
+        tol: float = 1e-3,
+        max_depth: int = 50,
+        **options: Any,
+    ) -> Self:
+        """Convert measurements with Gaussian errors.
+
+        ``values * exp(log_scale)`` is the density of each measurement, averaged over each bin.
+        Entries below 1e-16 of a row's peak may be zero, and large tables of narrow rows are sparse.
+
+        Parameters
+        ----------
+        mean : array_like of shape (N,) or (N, ndim)
+            The measured values. One over 50 sigma outside the bins, or a placeholder such as -99
+            over 3 sigma outside, gives an empty row: an error, unless ``drop_empty=True``.
+        sigma : array_like, optional
+            Standard deviations that broadcast against `mean`. Zero marks an exact value, and
+            ``inf`` one that was not measured.
+        bins : Bins or Basis
+        cov : array_like of shape (ndim, ndim) or (N, ndim, ndim), optional
+            Covariance matrices, in place of `sigma`.
+        points : float or array_like, optional
+            True values that carry mass of their own, in 1-D, beside or in place of `bins`. The
+            result is on categories: the points, then the bins, at ``meta["positions"]``.
+        missing : {"error", "unmeasured"}
+            Whether a NaN gives an empty row, or means that this axis was not measured.
+        tol, max_depth : optional
+            The relative tolerance and the most halvings of a bin, where there is no closed form.
+        **options
+            The options of `Likelihoods`, such as `weights`, `selection` and `drop_empty`.
+
+        Returns
+        -------
+        Likelihoods
+
+        Examples
+        --------
+        >>> from binference.bins import Bins
+        >>> from binference.inputs import Likelihoods
+        >>> lk = Likelihoods.from_gaussian([1.0, 0.5], [0.2, 0.0], Bins([0, 1, 2]))
+        >>> lk.toarray().round(3)  # one on the middle edge, one exact
+        array([[1., 1.],
+               [1., 0.]])
+        """
+        as_choice(missing, "missing", ("error", "unmeasured"))
+        if (sigma is None) == (cov is None):
+            raise TypeError("Pass either sigma (standard deviations) or cov (covariance matrices).")
+        ndim = 1 if points is not None else as_grid(bins).bins.ndim
+        mean, ids = leading(mean, "mean", options)
+        if mean.shape[1:] != (ndim,) and (ndim, mean.ndim) != (1, 1):
+            raise ValueError(
+                f"mean has shape {mean.shape}, but bins with {ndim} axes need (N, {ndim}): "
+                "a row for each object."
+            )
+        if cov is None:
+            sigma = per_object(sigma, "sigma", ids, mean.shape)
+            refuse(sigma < 0, sigma, "sigma is negative", "Use NaN for a missing measurement.")
+        else:
+            cov = per_object(cov, "cov", ids, (len(mean), ndim, ndim))
+            variance = np.diagonal(cov, axis1=1, axis2=2)
+            refuse(variance < 0, variance, "cov has a negative variance", "Check its diagonal.")
+            sigma = np.sqrt(variance)
+        mean, sigma = _mark_missing(mean.reshape(-1, ndim), sigma.reshape(-1, ndim), missing)
+        correlation = None if cov is None else _correlation(cov, sigma)
+        source = GaussianSource(mean, sigma, correlation, Accuracy(tol, max_depth))
+        return build(cls, source, bins, points, options)
+
+
+def _mark_missing(mean: Array, sigma: Array, missing: str) -> tuple[Array, Array]:
+    """Give an absent axis an infinite sigma, and a NaN mean unless it counts as unmeasured."""
+    absent = np.isnan(mean) | np.isnan(sigma)
+    unmeasured = sigma == np.inf
+    mean[absent] = np.nan if missing == "error" else 0.0
+    mean[unmeasured] = 0.0
+    return mean, np.where(absent, np.inf, sigma)
+
+
+def _correlation(cov: Array, sigma: Array) -> Array | None:
+    """Return the correlation matrices of the measured axes, or None if all are independent."""
+    identity = np.eye(sigma.shape[1])
+    measured = sigma < np.inf
+    pairs = measured[:, :, None] & measured[:, None, :] & (identity == 0) & (cov != 0)
+    if not pairs.any():
+        return None
+    with np.errstate(all="ignore"):
+        correlation = np.where(pairs, cov / sigma[:, :, None] / sigma[:, None, :], identity)
+    mirrored = correlation.swapaxes(1, 2)
+    indefinite = "cov is not positive definite"
+    way_out = "Correlations must lie strictly between -1 and 1, and be 0 for an exact axis."
+    refuse(~(np.abs(correlation) <= 1).all(axis=(1, 2)), None, indefinite, way_out)
+    asymmetric = (np.abs(correlation - mirrored) > 1e-5).any(axis=(1, 2))
+    refuse(asymmetric, None, "cov is not symmetric", "Fill in both triangles.")
+    correlation = (correlation + mirrored) / 2
+    refuse(np.linalg.eigvalsh(correlation)[:, 0] < 1e-12, None, indefinite, way_out)
+    return correlation

@@ -1,0 +1,100 @@
+"""Averages of normal densities over the pieces of one linear axis, in closed form."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import erfc
+
+from binference._types import Array, Matrix
+
+REACH = 8.6  # in sigma: where the density has fallen to 1e-16 of its peak
+MAX_DISTANCE = 25.0  # in sigma: further out, the tail areas come near underflow
+# Differences lose 1e-16 / (width / sigma)**(order + 1) of their relative accuracy.
+MIN_WIDTH = (1e-6, 1e-3)
+# Picking out the cells within reach costs more than it saves above this share of them.
+MAX_WINDOW_SHARE = 0.6
+
+
+class NormalRows:
+    """The rows of the objects that are `regular`; the others' rows are meaningless.
+
+    Attributes
+    ----------
+    regular : ndarray of bool of shape (N,)
+        False where the closed form is inaccurate or undefined.
+    """
+
+    def __init__(self, mean: Array, sigma: Array, edges: Array, order: int) -> None:
+        direction = np.sign(edges[-1] - edges[0])
+        self.edges, mean = direction * edges, direction * mean
+        self.order, widths = order, np.diff(self.edges)
+        # The kernel gives twice the masses. The padding meets the entry between two objects.
+        self.per_width = np.append(0.5 / widths, 0.0)
+        distance = np.abs(mean - np.clip(mean, self.edges[0], self.edges[-1]))
+        self.regular = distance / MAX_DISTANCE < sigma
+        self.regular &= (sigma < widths.min() / MIN_WIDTH[order]) & (sigma > 1e-100 * widths.max())
+        self.mean = np.where(self.regular, mean, self.edges[0])
+        self.sigma = np.where(self.regular, sigma, widths[0] / REACH)
+        self.distance = np.where(self.regular, distance, 0.0)
+
+    def block(self, rows: slice, sparse: bool) -> Matrix:
+        """Return the rows of a slice of the objects."""
+        mean, sigma, edges = self.mean[rows], self.sigma[rows], self.edges
+        reach = np.hypot(self.distance[rows], REACH * sigma)
+        covered = np.minimum(mean + reach, edges[-1]) - np.maximum(mean - reach, edges[0])
+        scale = np.sqrt(0.5) / sigma
+        if sparse or covered.mean() < MAX_WINDOW_SHARE * (edges[-1] - edges[0]):
+            block = self._within_reach(mean, scale, reach)
+            return block if sparse else block.toarray()
+        x = edges - mean[:, None]
+        x *= scale[:, None]
+        masses = _doubled_masses(x.ravel(), self.order).reshape(*x.shape, -1)
+        masses *= self.per_width[:, None]
+        return masses[:, :-1].reshape(len(x), -1)
+
+    def _within_reach(self, mean: Array, scale: Array, reach: Array) -> Matrix:
+        """Evaluate only the edges near each object, laid end to end in one array."""
+        cells, pieces = len(self.edges) - 1, self.order + 1
+        first = np.searchsorted(self.edges[1:-1], mean - reach, side="left")
+        counts = np.searchsorted(self.edges[1:-1], mean + reach, side="right") + 2 - first
+        ends = np.cumsum(counts)
+        edge = np.arange(ends[-1]) + np.repeat(first - (ends - counts), counts)
+        x = self.edges[edge]
+        x -= np.repeat(mean, counts)
+        x *= np.repeat(scale, counts)
+        masses = _doubled_masses(x, self.order)
+        masses *= self.per_width[edge][:, None]
+        is_cell = np.ones(len(edge), bool)
+        is_cell[ends - 1] = False
+        columns = edge[is_cell].astype(np.int32)
+        if self.order:
+            columns, is_cell = np.add.outer(2 * columns, [0, 1]).ravel(), np.repeat(is_cell, 2)
+        indptr = pieces * np.append(0, np.cumsum(counts - 1)).astype(np.int32)
+        return csr_array((masses.ravel()[is_cell], columns, indptr), (len(mean), cells * pieces))
+
+
+def _doubled_masses(x: Array, order: int) -> Array:
+    """Integrate ``2 exp(-x**2) / sqrt(pi)`` from each x to the next, in shape (len(x), order + 1).
+
+    For order 1 the integrand is multiplied by 2 (1 - t) and by 2 t, where t runs from 0 to 1.
+    Intervals that do not rise give finite numbers without meaning.
+    """
+    # erf(x) = sign(x) - tail. Differencing the two terms apart keeps both tails accurate.
+    tail = np.abs(x)
+    np.copysign(erfc(tail, out=tail), x, out=tail)
+    mass = np.zeros(len(x))
+    np.subtract(tail[:-1], tail[1:], out=mass[:-1])
+    negative = np.signbit(x)
+    mass[np.flatnonzero(negative[:-1] > negative[1:])] += 2.0
+    np.abs(mass, out=mass)
+    if order == 0:
+        return mass[:, None]
+    density = np.exp(-np.minimum(x * x, 700.0)) / np.sqrt(np.pi)
+    step = np.diff(x)
+    pieces = np.zeros((len(x), 2))
+    moment = density[:-1] - density[1:] - x[:-1] * mass[:-1]
+    np.divide(2 * moment, step, out=pieces[:-1, 1], where=step > 0)
+    np.clip(pieces[:, 1], 0.0, 2 * mass, out=pieces[:, 1])
+    pieces[:, 0] = 2 * mass - pieces[:, 1]
+    return pieces

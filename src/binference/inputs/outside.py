@@ -1,0 +1,55 @@
+"""Measurements that lie outside the bins, or stand for no measurement at all.
+
+A likelihood from far outside is a steep slope within the bins, which would put the whole object
+in the edge bin. That is right for a rare large error, and wrong for a placeholder such as -99.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from binference._checks import first_entries
+from binference._types import Array
+from binference.bins import Bins
+from binference.errors import warn
+
+# Distances from the range of the bins, in standard deviations or their equivalent.
+IMPOSSIBLE, IMPLAUSIBLE, PLACEHOLDER = 50.0, 8.0, 3.0
+NINES = np.array([9.99, 9.999, 99, 99.9, 99.99, 99.999, 999, 999.9, 999.99, 9999, 99999, 999999])
+OUTSIDE_HINT = (
+    f"A measurement gives an empty row if it is NaN, exact and outside the bins, over "
+    f"{IMPOSSIBLE:g} sigma outside them, or a placeholder such as -99. Widen the bins if the "
+    "values are real."
+)
+
+
+def is_lost(sigmas: Array, values: Array | None = None) -> Array:
+    """Tell which measurements, `sigmas` outside the bins, say nothing about the bins."""
+    lost = ~(sigmas <= IMPOSSIBLE)
+    if values is not None:
+        doubtful = np.nonzero(sigmas > PLACEHOLDER)
+        nines = np.isclose(np.abs(values[doubtful])[:, None], NINES, rtol=1e-6, atol=0)
+        lost[doubtful] |= nines.any(axis=1)
+    return lost
+
+
+def warn_of_strays(sigmas: Array, lost: Array, options: dict[str, Any]) -> None:
+    """Name the objects that are kept although they are implausibly far outside the bins."""
+    strays = (sigmas > IMPLAUSIBLE) & ~lost
+    if strays.any() and options.get("background") is None:
+        warn(
+            f"The measurement is over {IMPLAUSIBLE:g} sigma outside the bins for "
+            f"{first_entries(strays, noun='objects')}, which will count in the nearest bin. Widen "
+            "the bins, or remove these objects if their values are placeholders."
+        )
+
+
+def outside_fraction(cdf: Callable[[float], Array], bins: Bins) -> Array:
+    """Return the mass of each object's distribution that lies in none of the 1-D `bins`."""
+    active = np.ones(bins.shape, bool) if bins.mask is None else bins.mask
+    stretches = bins.edges[0][np.flatnonzero(np.diff(active, prepend=False, append=False))]
+    inside = sum(np.abs(cdf(b) - cdf(a)) for a, b in stretches.reshape(-1, 2))
+    return np.clip(1 - np.nan_to_num(inside), 0.0, 1.0)
