@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from binference._checks import as_float
 from binference._types import Array
 
-BLOCK_SIZE = 2**16
+BLOCK_SIZE = 2**15
 MIN_DRAWS = 4
 
 
