@@ -1,0 +1,54 @@
+"""Reading and counting the weighted events of a simulation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from binference._checks import SHOWN, as_float, refuse
+from binference._labels import axis_labels, match_labels
+from binference._types import Array
+from binference.bins import Bins
+
+
+def refuse_bins(bad: Array, bins: Bins, problem: str, way_out: str) -> None:
+    """Raise "`problem` in <the first bad bins>. `way_out`" if any bin is `bad`."""
+    where = np.flatnonzero(bad)
+    if where.size:
+        shown = "; ".join(f"bin {k}, {bins.describe(k)}" for k in where[:SHOWN])
+        raise ValueError(f"{problem} in {where.size} of {bins.K} bins (first: {shown}). {way_out}")
+
+
+def align_events(array: Array, given: Any, true: Any, n: int, name: str) -> Array:
+    """Order `array`, read from the argument `given`, like the `n` events of `true`."""
+    if array.shape != (n,):
+        raise ValueError(f"{name} must have one entry for each of {n} events, not {array.shape}.")
+    have, want = axis_labels(given, 0), axis_labels(true, 0)
+    if have is None or want is None or np.array_equal(have, want):
+        return array
+    return array[match_labels(have, want, name)]
+
+
+def event_flags(found: Any, true: Any, n: int) -> Array:
+    """Read `found` as one boolean per event."""
+    flags = align_events(as_float(found, "found"), found, true, n, "found")
+    refuse(~np.isin(flags, (0, 1)), flags, "found is not boolean", "Pass True or False per event.")
+    return flags == 1
+
+
+def event_weights(weights: Any, true: Any, n: int) -> Array:
+    """Read `weights` as one finite number per event; ones by default."""
+    if weights is None:
+        return np.ones(n)
+    values = align_events(as_float(weights, "weights"), weights, true, n, "weights")
+    refuse(~np.isfinite(values), values, "weights is not finite", "Remove those events.")
+    return values
+
+
+def effective_counts(index: Array, weights: Array, size: int) -> tuple[Array, Array]:
+    """Return the sum of the weights at each index, and Kish's count (sum w)^2 / sum w^2."""
+    unit = np.abs(weights).max(initial=0.0) or 1.0  # keeps the squares in range
+    total = np.bincount(index, weights, size)
+    squares = np.bincount(index, (weights / unit) ** 2, size)
+    return total, (total / unit) ** 2 / np.where(squares > 0, squares, 1)
