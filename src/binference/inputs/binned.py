@@ -79,7 +79,8 @@ class FromBinned(Convertible):
         further = Selection.coerce(
             options.pop("selection", None), options.pop("selection_mode", None)
         )
-        selection = response.selection(use).replaced_by(further)
+        efficiency = response.selection(use)
+        selection = efficiency.replaced_by(further) or efficiency
         backgrounds = [
             part
             for background in _all_backgrounds(response, options.pop("background", None), guard)

@@ -31,25 +31,25 @@ class Migration(NamedTuple):
     fakes: Array | None
 
 
-def missing_labels(labels: Array) -> Array:
-    """Mark None, NaN and pandas' missing values."""
-    if labels.dtype.kind != "O":
-        return labels != labels
-    # pandas' NA cannot be compared with anything, so all are recognised by how they print.
-    return np.isin(labels.astype(str), ("None", "nan", "<NA>"))
+def missing_labels(values: Any) -> Array:
+    """Mark labels that are masked, None, NaN or pandas' missing value."""
+    labels = np.ma.filled(np.ma.asarray(values, dtype=object), np.nan)
+    # pandas' NA cannot be compared with anything, so go by how they print; the text "None" stays.
+    missing = np.isin(labels.astype(str), ("None", "nan", "<NA>"))
+    missing[missing] = [not isinstance(label, str) for label in labels[missing]]
+    return missing
 
 
 def locate(values: Any, bins: Bins, name: str) -> tuple[Array, Array]:
     """Return each event's bin (-1 for none), and whether its value is missing."""
-    array = as_float(values, name) if bins.ordered else np.asarray(values)
+    array = as_float(values, name) if bins.ordered else np.asarray(values, dtype=object)
     if array.ndim == 0 or array.shape[1:] != (() if bins.ndim == 1 else (bins.ndim,)):
         shape = "(n,)" if bins.ndim == 1 else f"(n, {bins.ndim})"
         raise ValueError(f"{name} must have shape {shape} for these bins, not {array.shape}.")
     if bins.ordered:
         return bins.index(array), np.isnan(array).reshape(len(array), bins.ndim).any(axis=1)
-    missing = missing_labels(array) | (np.ma.isMA(values) and np.ma.getmaskarray(values))
-    index = np.full(len(array), -1)
-    index[~missing] = bins.index(array[~missing])
+    missing = missing_labels(values)
+    index = np.where(missing, -1, bins.index(array))
     unknown = (index < 0) & ~missing
     shown = array[unknown][:SHOWN].tolist()
     refuse(unknown, None, f"{name} has unknown labels, such as {shown},", "Add them to the bins.")
@@ -82,13 +82,9 @@ def _sides(z: Array, bins: Bins) -> Array:
 
 def _piece_shares(z: Array, cell: Array, cells: Bins) -> Array:
     """Return the height at each event of the hat of each corner of its cell, in C order."""
-    flat = cell if cells.mask is None else np.flatnonzero(cells.mask)[cell]
     shares = np.ones((cell.size, 1))
-    for axis, index in enumerate(np.unravel_index(flat, cells.shape)):
-        forward = cells.measures[axis].forward
-        knots = forward(cells.edges[axis])
-        t = (forward(z.reshape(-1, cells.ndim)[:, axis]) - knots[index]) / np.diff(knots)[index]
-        hats = np.stack([1 - t, t], axis=1).clip(0, 1)
+    for axis, t in enumerate(cells.local(cell, z).T):
+        hats = np.stack([1 - t, t], axis=1)
         shares = (shares[:, :, None] * hats[:, None, :]).reshape(cell.size, 2 ** (axis + 1))
     return shares
 

@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from binference._checks import as_choice, as_float, frozen, refuse
-from binference._labels import axis_labels, match_labels
+from binference._labels import axis_labels
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
+from binference.bins.per_bin import bin_order
 from binference.inputs.migration import guard_columns, missing_labels, tally_events
 from binference.inputs.selection import SCALES, Factor, Selection
 from binference.inputs.tallies import refuse_bins
@@ -57,8 +58,8 @@ class Response:
     fakes: Array | None = None
 
     def __post_init__(self) -> None:
-        if getattr(self.matrix, "shape", None) != (self.measured_bins.K, self.basis.n_pieces):
-            raise ValueError("matrix does not fit the bins. Use Response.from_matrix.")
+        if not isinstance(self.basis, Basis):
+            raise TypeError("Build a Response with from_matrix, from_events or from_labels.")
         frozen(self.matrix.data if sparse.issparse(self.matrix) else self.matrix)
 
     @classmethod
@@ -80,6 +81,7 @@ class Response:
             their shapes with the measured axes first. Categories are matched by label.
         bins : Bins or Basis, optional
             The true bins; categories by default. With a `Basis` of order 0, give a column per cell.
+            Masked true bins are taken to be empty.
         measured_bins : Bins, optional
             Categories by default.
         scale : {"probability", "exposure", "relative"}
@@ -187,11 +189,11 @@ class Response:
                [0.5, 1. ]])
         """
         seen = {}
-        for name, labels in (("true", np.asarray(true)), ("predicted", np.asarray(predicted))):
+        for name, labels in (("true", true), ("predicted", predicted)):
             refuse(missing_labels(labels), None, f"{name} has no label", "Remove those objects.")
             seen[name] = np.unique(labels)
         bins = Bins.categories(seen["true"]) if bins is None else bins
-        if bins.ordered:
+        if bins.labels is None:
             raise ValueError("bins must be categories. For a grid, use Response.from_events.")
         others = seen["predicted"][bins.index(seen["predicted"]) < 0]
         measured_bins = Bins.categories([*bins.labels, *others.tolist()]) if others.size else bins
@@ -260,7 +262,7 @@ class Response:
 
 def _active(bins: Bins) -> Array:
     """Return each bin's place in the flattened grid."""
-    return np.arange(bins.K) if bins.mask is None else np.flatnonzero(bins.mask)
+    return np.ravel_multi_index(bins.axis_index, bins.shape)
 
 
 def _overlap(parts: Bins, whole: Bins) -> Matrix:
@@ -279,8 +281,7 @@ def _overlap(parts: Bins, whole: Bins) -> Matrix:
 def _nearest_side(old: Bins, new: Bins) -> Array:
     """Return on which side of the range of `new` each bin of `old` sticks out, on each axis."""
     sides = []
-    places = np.unravel_index(_active(old), old.shape)
-    for edges, limits, index in zip(old.edges, new.edges, places, strict=True):
+    for edges, limits, index in zip(old.edges, new.edges, old.axis_index, strict=True):
         ends = np.stack([edges[index], edges[index + 1]])
         sides.append((ends.max(axis=0) > limits.max()) * 1 - (ends.min(axis=0) < limits.min()))
     return np.column_stack(sides)
@@ -330,10 +331,9 @@ def _flatten(values: Matrix, measured_bins: Bins, cells: Bins, flow: bool) -> Ma
 
 def _positions(matrix: Any, values: Matrix, axis: int, bins: Bins, flow: bool) -> Array:
     """Return where each of `bins` is along one axis of the flattened matrix."""
-    if not bins.ordered and np.ndim(matrix) == 2:
-        labels = axis_labels(matrix, axis)
-        if labels is not None:
-            return match_labels(labels, bins.labels, f"matrix's {('rows', 'columns')[axis]}")
+    labels = axis_labels(matrix, axis) if np.ndim(matrix) == 2 else None
+    if labels is not None and len(labels) == bins.K:
+        return bin_order(bins, labels, f"matrix's {('row', 'column')[axis]} index")
     if values.shape[axis] == bins.K:
         return np.arange(bins.K)
     if flow and bins.ordered:
