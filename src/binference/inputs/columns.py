@@ -49,7 +49,9 @@ def divide_columns(converted: Converted, divisor: Array) -> Converted:
         block, log_scale = scale_entries(values[rows], log_factor)
         return block, log_scale + converted.log_scale[rows]
 
-    divided, log_scale = assemble(*values.shape, chunk, row_size=entries_per_row(values))
+    divided, log_scale = assemble(
+        values.shape[0], len(divisor), chunk, row_size=entries_per_row(values)
+    )
     return replace(converted, values=divided, log_scale=log_scale)
 
 

@@ -6,6 +6,7 @@ Each of these would otherwise pass for one more bin or object, or lose one, and 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -60,11 +61,15 @@ def check_numbers(frame: Any, sample: Array, bins: Bins | None, name: str) -> No
     """Refuse a frame with a row or column that is no object or bin. `sample` has finite rows."""
     if len(sample) == 0:
         return
-    for k, label in enumerate(frame.columns):
-        if role := _column_role(str(label), sample, k):
+    roles = {
+        k: _end_column_role(str(frame.columns[k]), sample, k) for k in (0, sample.shape[1] - 1)
+    }
+    roles |= dict.fromkeys(_id_columns(frame, sample), "object ids")
+    for k, role in roles.items():
+        if role:
             _misread(
                 name,
-                f"has a column {label!r} that looks like {role}, not like a bin",
+                f"has a column {frame.columns[k]!r} that looks like no bin: it seems to be {role}",
                 "Drop it, or make it the index with index_col or set_index.",
             )
     if _header_is_object(frame.columns, sample, bins):
@@ -108,10 +113,10 @@ def _index_holds_data(frame: Any) -> bool:
     if any(name is not None for name in index.names):
         return False
     levels = [index.get_level_values(k) for k in range(index.nlevels)]
-    if index.nlevels > 1 and all(level.dtype.kind in "iuf" for level in levels):
-        # Splitting at decimal commas leaves whole numbers only.
-        if frame.shape[1] == 1 or all(dtype.kind == "i" for dtype in frame.dtypes):
-            return True
+    numeric = index.nlevels > 1 and all(level.dtype.kind in "iuf" for level in levels)
+    # A title leaves one column, and splitting at decimal commas leaves whole numbers only.
+    if numeric and (frame.shape[1] == 1 or all(dtype.kind == "i" for dtype in frame.dtypes)):
+        return True
     return any(
         level.dtype.kind == "f" and not _is_whole(level.dropna()) and not _is_monotonic(level)
         for level in levels
@@ -135,16 +140,24 @@ def _is_grid(values: Array) -> bool:
     return any(np.ptp(steps) <= 0.15 * abs(steps).max() for steps in spacings)
 
 
-def _column_role(label: str, sample: Array, k: int) -> str | None:
-    """Say what column `k` holds, if it is not a bin."""
+def _id_columns(frame: Any, sample: Array) -> Iterator[int]:
+    """Yield the columns of whole numbers that vary as ids do, or are named so."""
+    whole = np.all(sample == np.round(sample), axis=0)
+    for k in np.flatnonzero(whole).tolist():
+        named = ID_NAME.fullmatch(str(frame.columns[k]))
+        if named or not whole.all():
+            column = frame.iloc[:1000, k].dropna()  # long ids are only distinct as integers
+            if column.dtype.kind == "f" and abs(sample[:, k]).max() > 1e15:
+                continue
+            distinct = column.nunique()
+            if (named and distinct == len(column) > 1) or (distinct >= ENOUGH and not whole.all()):
+                yield k
+
+
+def _end_column_role(label: str, sample: Array, k: int) -> str | None:
+    """Say what the first or last column holds, if it is not a bin."""
     column, (n, width) = sample[:, k], sample.shape
-    if width == 1 or n == 1:
-        return None
-    if _is_whole(column) and column.min() >= 0 and len(np.unique(column)) == n:
-        apart = n >= ENOUGH and not _is_whole(np.delete(sample, k, axis=1))
-        if apart or ID_NAME.fullmatch(label):
-            return "object ids"
-    if k not in (0, width - 1) or width < 3 or (n < ENOUGH and not TOTAL_NAME.fullmatch(label)):
+    if width < 3 or (n < ENOUGH and not TOTAL_NAME.fullmatch(label)):
         return None
     rest = np.delete(sample, k, axis=1)
     if column.any() and np.allclose(rest.sum(axis=1), column, rtol=0.02, atol=0):
@@ -160,7 +173,7 @@ def _header_is_object(labels: Any, sample: Array, bins: Bins | None) -> bool:
     """Whether the headings are numbers that are neither classes nor positions of bins."""
     if not all(isinstance(label, str) for label in labels):
         return False
-    if bins is not None and not bins.ordered and set(labels) == set(map(str, bins.labels)):
+    if bins is not None and not bins.ordered and set(labels) == set(map(str, bins.labels or ())):
         return False
     # pandas tells repeated headings apart by appending .1, .2 and so on.
     given = set(labels)
@@ -178,13 +191,13 @@ def _header_is_object(labels: Any, sample: Array, bins: Bins | None) -> bool:
     return not _is_grid(points) and abs(points).max() <= 2 * abs(sample).max()
 
 
-def _locates_bins(points: Array | None, bins: Bins | None) -> bool:
-    """Whether there is one point in or on each bin, in any order."""
+def _locates_bins(points: Array | None, bins: Bins | None, spread: float = 0.25) -> bool:
+    """Whether each bin has a point at the same place, to within `spread` of its width."""
     if points is None or bins is None or not bins.ordered or bins.shape != points.shape:
         return False
     edges = np.sort(bins.edges[0])
     within = (np.sort(points) - edges[:-1]) / np.diff(edges)
-    return bool(np.all(abs(within - 0.5) < 0.6) and np.ptp(within) < 0.25)
+    return bool(np.all(abs(within - 0.5) < 0.6) and np.ptp(within) < spread)
 
 
 def _first_row_is_grid(frame: Any, sample: Array, bins: Bins | None) -> bool:
@@ -193,12 +206,12 @@ def _first_row_is_grid(frame: Any, sample: Array, bins: Bins | None) -> bool:
         return False
     if len(rest) >= ENOUGH and sums_to(rest, 1.0):
         return not sums_to(first[None], 1.0) and (_is_grid(first) or _locates_bins(first, bins))
-    if any(map(_is_grid, rest[:32])):
+    if len(first) * len(sample) < ENOUGH**2 or any(map(_is_grid, rest[:32])):
         return False
-    evenly = (
-        len(first) >= ENOUGH and _is_grid(first) and np.ptp(np.diff(first)) < 0.1 * np.ptp(first)
-    )
-    return evenly or _locates_bins(first, bins)
+    # The fewer the numbers, the more exact the pattern must be to be more than chance.
+    spread = {3: 0.0, 4: 1e-3}.get(len(first), 0.01 * min(len(first), 15))
+    steps = abs(np.diff(first))
+    return np.ptp(steps) < spread * steps.max() or _locates_bins(first, bins, max(spread, 1e-3))
 
 
 def _last_row_is_total(frame: Any, sample: Array) -> bool:

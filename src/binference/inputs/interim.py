@@ -9,29 +9,30 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp
 
-from binference._checks import SHOWN, first_entries
+from binference._checks import SHOWN, as_float, first_entries
+from binference._labels import axis_labels
 from binference._types import Array, Matrix
 from binference.bins import Bins, Density
 from binference.inputs.columns import log_reciprocal, scale_entries
 from binference.inputs.normalisation import posterior_representation
 from binference.inputs.objects import align, positions_of
-from binference.inputs.reader import Table
+from binference.inputs.reader import Table, column_order
 
+LogMasses = Callable[[slice], Array]
 WAY_OUT = "Pass the prior that the posteriors were computed with"
 
 
 class SharedInterim:
     """One prior for all objects. Bins where it is zero are `unconstrained`."""
 
-    def __init__(self, interim: Any, table: Table, representation: str | None) -> None:
-        density = Density.coerce(interim, table.bins, representation)
-        log_mass = density.log_masses(table.bins)
+    def __init__(self, density: Density, bins: Bins) -> None:
+        log_mass = density.log_masses(bins)
         self.description: Any = density
         self.unconstrained = log_mass == -np.inf
         if self.unconstrained.all():
             raise ValueError(f"interim is zero in every bin. {WAY_OUT}.")
         self._log_factor = log_reciprocal(log_mass - logsumexp(log_mass))
-        self._bins, self._clash = table.bins, np.zeros(table.bins.K, bool)
+        self._bins, self._clash = bins, np.zeros(bins.K, bool)
 
     def divide(self, block: Matrix, rows: slice, log_volume: Array) -> tuple[Matrix, Any]:
         """Return posterior mass over prior mass, as a block and a log scale."""
@@ -54,13 +55,8 @@ class ObjectInterims:
 
     description = "one per object"
 
-    def __init__(self, interim: Any, table: Table, representation: str | None) -> None:
-        self._bins, self._priors = table.bins, None
-        if _holds_densities(interim):
-            self._log_masses = _from_densities(interim, table, representation)
-        else:
-            self._priors = Table(interim, table.bins, "interim")
-            self._log_masses = _from_table(self._priors, table, representation)
+    def __init__(self, priors: Density | Table, log_masses: LogMasses, table: Table) -> None:
+        self._priors, self._log_masses, self._bins = priors, log_masses, table.bins
         self.unconstrained = np.ones(table.bins.K, bool)
         self._ever_zero = np.zeros(table.bins.K, bool)
         self._clash = np.zeros(len(table), bool)
@@ -80,12 +76,12 @@ class ObjectInterims:
 
     def raise_faults(self) -> None:
         """Raise for a bad prior, or where it hides the likelihood of some objects only."""
-        if self._priors is not None:
+        if isinstance(self._priors, Table):
             self._priors.raise_faults()
         if self._clash.any():
             raise ValueError(
                 "interim is zero or NaN where the posterior has mass in "
-                f"{first_entries(self._clash, noun='rows')}, so it cannot be divided out. {WAY_OUT}."
+                f"{first_entries(self._clash, noun='rows')}. {WAY_OUT}."
             )
         self.unconstrained &= self._ever_zero
         hidden = self._zeros > self.unconstrained.sum()
@@ -104,17 +100,29 @@ def read_interim(
     interim: Any, table: Table, representation: str | None
 ) -> SharedInterim | ObjectInterims:
     """Return the prior of all objects or of each, whichever `interim` is."""
-    if _holds_densities(interim):
-        return ObjectInterims(interim, table, representation)
-    shape = np.shape(interim)
-    shared = len(shape) < 2 or shape == table.bins.shape
-    return (SharedInterim if shared else ObjectInterims)(interim, table, representation)
+    bins = table.bins
+    shape = _shape(interim)
+    on_grid = shape == bins.shape or (hasattr(interim, "dims") and len(shape) == bins.ndim)
+    if len(shape) > 1 and not on_grid:
+        priors = Table(interim, bins, "interim")
+        return ObjectInterims(priors, _from_table(priors, table, representation), table)
+    if getattr(interim, "dtype", None) == np.dtype(object) and not np.isscalar(next(iter(interim))):
+        interim = list(align(interim, table.ids, "interim"))
+    elif shape == (bins.K,) and hasattr(interim, "iloc"):
+        order = column_order(bins, axis_labels(interim, 0), "interim")
+        interim = as_float(interim, "interim")[order]
+    density = Density.coerce(interim, bins, representation)
+    if density.n_objects is None:
+        return SharedInterim(density, bins)
+    _check_length(density.n_objects, table)
+    return ObjectInterims(density, lambda rows: density.subset(rows).log_masses(bins), table)
 
 
-def _holds_densities(interim: Any) -> bool:
-    sequence = isinstance(interim, list | tuple) or getattr(interim, "ndim", 0) == 1
-    first = next(iter(interim), None) if sequence else None
-    return isinstance(first, str | Density) or callable(first) or hasattr(first, "pdf")
+def _shape(interim: Any) -> tuple[int, ...]:
+    """Return the shape of an array, or of nested lists without converting them."""
+    if isinstance(interim, list | tuple) and interim:
+        return (len(interim), *_shape(interim[0]))
+    return getattr(interim, "shape", ())
 
 
 def _check_length(n: int, table: Table) -> None:
@@ -125,24 +133,7 @@ def _check_length(n: int, table: Table) -> None:
         )
 
 
-def _from_densities(
-    interim: Any, table: Table, representation: str | None
-) -> Callable[[slice], Array]:
-    priors, bins = list(align(interim, table.ids, "interim")), table.bins
-    _check_length(len(priors), table)
-
-    def log_masses(rows: slice) -> Array:
-        distinct = {id(prior): prior for prior in priors[rows]}
-        found = {
-            key: Density.coerce(prior, bins, representation).log_masses(bins)
-            for key, prior in distinct.items()
-        }
-        return np.array([found[id(prior)] for prior in priors[rows]])
-
-    return log_masses
-
-
-def _from_table(priors: Table, table: Table, declared: str | None) -> Callable[[slice], Array]:
+def _from_table(priors: Table, table: Table, declared: str | None) -> LogMasses:
     order = positions_of(priors.ids, table.ids, "interim")
     if order is None:
         _check_length(len(priors), table)

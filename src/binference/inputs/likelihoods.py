@@ -131,8 +131,9 @@ class Likelihoods(
             if interim is not None:
                 return cls.from_table(data, bins, interim=interim)
             table, basis = read_table(data, bins, "the table")
-            refuse_posteriors(table.sample(), table.bins)
-            return cls._from_converted(convert_likelihoods(table, "coerce"), basis, ids=table.ids)
+            converted = convert_likelihoods(table, "coerce")
+            refuse_posteriors(table.sample(), converted.values, table.bins)
+            return cls._from_converted(converted, basis, ids=table.ids)
         if interim is not None:
             raise ValueError(
                 "interim is for tables of posteriors, but these Likelihoods are free of a prior "

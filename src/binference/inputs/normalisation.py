@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from binference._checks import as_choice
-from binference._types import Array
+from binference._types import Array, Matrix
 from binference.bins import Bins
 from binference.errors import warn
 
@@ -21,11 +22,6 @@ def sums_to(rows: Array, total: float, share: float = 1.0) -> bool:
     return bool(close.size and close.mean() >= share)
 
 
-def has_equal_volumes(bins: Bins) -> bool:
-    """Whether masses and densities differ only by a constant, up to single-precision edges."""
-    return bool(np.ptp(bins.volumes) <= 1e-4 * bins.volumes.max())
-
-
 def posterior_representation(sample: Array, bins: Bins, declared: str | None, name: str) -> str:
     """Return whether rows of probabilities are masses or densities, from their sums if need be."""
     if declared is not None:
@@ -33,7 +29,7 @@ def posterior_representation(sample: Array, bins: Bins, declared: str | None, na
     # A few objects may have part of their probability beyond the bins.
     holds = {"mass": sums_to(sample, 1, 0.75), "density": sums_to(sample * bins.volumes, 1, 0.75)}
     found = [representation for representation, true in holds.items() if true]
-    if has_equal_volumes(bins) or len(sample) == 0:
+    if bins.equal_volumes or len(sample) == 0:
         return declared or (found[0] if found else "mass")
     if declared is None and len(found) != 1:
         sums = "both sum and integrate" if found else "neither sum nor integrate"
@@ -48,7 +44,7 @@ def posterior_representation(sample: Array, bins: Bins, declared: str | None, na
 
 def likelihood_representation(sample: Array, bins: Bins, declared: str | None) -> str:
     """Return the representation of likelihoods: values of a function, unless that is in doubt."""
-    if declared is None and not has_equal_volumes(bins) and _is_soft(sample) and sums_to(sample, 1):
+    if declared is None and not bins.equal_volumes and _is_soft(sample) and sums_to(sample, 1):
         raise ValueError(
             "The bins are unequal and the rows sum to one, as integrals over the bins would. Pass "
             "representation='mass' if they are, or 'density' for values of the likelihood."
@@ -56,10 +52,10 @@ def likelihood_representation(sample: Array, bins: Bins, declared: str | None) -
     return declared or "density"
 
 
-def refuse_posteriors(sample: Array, bins: Bins) -> None:
-    """Refuse rows of unstated kind that are normalised as posteriors are."""
+def refuse_posteriors(sample: Array, values: Matrix, bins: Bins) -> None:
+    """Refuse rows of unstated kind if their `sample` is normalised, unless all are one-hot."""
     normalised = sums_to(sample, 1) or sums_to(sample, 100)
-    if (normalised or (bins.ordered and sums_to(sample * bins.volumes, 1))) and _is_soft(sample):
+    if (normalised or (bins.ordered and sums_to(sample * bins.volumes, 1))) and _is_soft(values):
         raise ValueError(
             "Every row of the table sums or integrates to one (or 100%), as posteriors and "
             "classifier outputs do, and their prior would bias the result. Pass interim= with "
@@ -68,6 +64,7 @@ def refuse_posteriors(sample: Array, bins: Bins) -> None:
         )
 
 
-def _is_soft(sample: Array) -> bool:
+def _is_soft(rows: Matrix) -> bool:
     """Whether any object may be in more than one bin."""
-    return bool(np.any(np.count_nonzero(sample, axis=1) > 1))
+    counts = np.diff(rows.indptr) if sparse.issparse(rows) else np.count_nonzero(rows, axis=1)
+    return bool(np.any(counts > 1))

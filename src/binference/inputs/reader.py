@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from binference._checks import as_float, first_entries
-from binference._labels import axis_labels, match_labels
+from binference._checks import SHOWN, as_float, first_entries
+from binference._labels import axis_labels
 from binference._types import Array, Matrix
 from binference.bins import Bins
+from binference.bins.per_bin import bin_order, shape_hint
 from binference.inputs.frames import check_numbers, check_text, numeric_labels
-from binference.rows.build import row_max
+from binference.rows.build import check_size, row_max
 
 SAMPLE_ENTRIES = 1 << 15
 
@@ -31,11 +33,14 @@ class Table:
     """
 
     def __init__(self, values: Any, bins: Bins | None, name: str) -> None:
+        if bins is not None and bins.names and set(bins.names) < set(getattr(values, "dims", ())):
+            values = values.transpose(..., *bins.names)
         self.name, self.ids = name, axis_labels(values, 0)
         self.is_sparse = bool(sparse.issparse(values))
         self._is_frame = hasattr(values, "columns") and hasattr(values, "iloc")
-        self._data = _columns(values, name) if self._is_frame else _array(values, name)
+        self._data: Any = _columns(values, name) if self._is_frame else _array(values, name)
         self.shape: tuple[int, ...] = values.shape if self._is_frame else self._data.shape
+        self._width = math.prod(self.shape[1:])
         self._order: Array | None = None
         self._faults: dict[str, Array] = {}
         if len(self.shape) < 2 or 0 in self.shape[1:]:
@@ -43,6 +48,8 @@ class Table:
                 f"{name} must have one row per object and one column per bin, but has shape "
                 f"{self.shape}. Write a single object as [[...]]."
             )
+        if not self.is_sparse:
+            check_size(len(self) * self._width)
         if self._is_frame and len(self):
             check_numbers(values, self.sample(), bins, name)
         labels = [axis_labels(values, axis) for axis in range(1, len(self.shape))]
@@ -67,12 +74,14 @@ class Table:
             block = self._data[rows]
             if type(block) is not np.ndarray or block.dtype.kind not in "biuf":
                 block = as_float(block, self.name)
-            block = np.ascontiguousarray(block, np.float64).reshape(-1, np.prod(self.shape[1:]))
-        return block if self._order is None else block[:, self._order]
+            block = np.ascontiguousarray(block, np.float64).reshape(-1, self._width)
+        if self._order is None:
+            return block
+        return block[:, self._order] if self.is_sparse else block.take(self._order, axis=1)
 
     def sample(self) -> Array:
         """Return evenly spaced finite rows, dense: enough to tell what kind of table this is."""
-        wanted = max(16, SAMPLE_ENTRIES // int(np.prod(self.shape[1:])))
+        wanted = max(16, SAMPLE_ENTRIES // self._width)
         block = self.read(slice(None, None, max(1, len(self) // wanted)))
         block = block.toarray() if self.is_sparse else block
         return block[np.isfinite(block).all(axis=1)]
@@ -125,39 +134,39 @@ class Table:
 
     def _column_order(self, bins: Bins, labels: list[Array | None]) -> Array | None:
         """Return the flat column of each bin, or None if they are in order already."""
-        if bins.ordered and self.shape[1:] == bins.shape:
-            axes = [_axis_order(*axis) for axis in zip(labels, bins.edges, strict=True)]
-            order = np.ravel_multi_index(np.ix_(*axes), bins.shape).ravel()
-            order = order if bins.mask is None else order[bins.mask.ravel()]
-        elif self.shape[1:] != (bins.K,):
-            raise ValueError(self._mismatch(bins, labels[0]))
-        elif bins.ordered or labels[0] is None:
-            return None
+        name = f"the columns of {self.name}"
+        if self.shape[1:] == (bins.K,):
+            order = column_order(bins, labels[0], name)
+        elif self.shape[1:] == bins.shape:
+            axes = [
+                column_order(Bins(edges), along, name)
+                for edges, along in zip(bins.edges, labels, strict=True)
+            ]
+            order = np.ravel_multi_index(
+                [axis[index] for axis, index in zip(axes, bins.axis_index, strict=True)], bins.shape
+            )
         else:
-            order = _category_order(labels[0], bins, f"the columns of {self.name}")
-        return None if np.array_equal(order, np.arange(np.prod(self.shape[1:]))) else order
+            raise ValueError(self._mismatch(bins, labels[0]))
+        return None if np.array_equal(order, np.arange(self._width)) else order
 
     def _mismatch(self, bins: Bins, labels: Array | None) -> str:
-        width = self.shape[1] if len(self.shape) == 2 else -1
-        if len(self) == bins.K or self.shape[:-1] == bins.shape or self.shape[:0:-1] == bins.shape:
-            hint = "It looks transposed: objects come first, then the axes of the bins in order."
-        elif bins.ordered and width == bins.K + 1:
-            hint = (
-                "If the edges of the bins are really the columns' centres, use "
-                "Bins.from_centers; if one column holds ids or totals, remove it."
-            )
-        elif bins.ordered and width == bins.K - 1:
-            hint = "If edges were given to Bins.from_centers, use Bins(edges)."
+        if len(self) == bins.K or self.shape[:-1] == bins.shape:
+            hint = " It looks transposed: objects come first."
         elif not bins.ordered and labels is not None:
-            have, want = set(map(str, labels)), set(map(str, bins.labels))
-            hint = f"Missing: {sorted(want - have)[:3]}; unknown: {sorted(have - want)[:3]}."
+            have, want = set(map(str, labels)), set(map(str, bins.labels or ()))
+            hint = (
+                f" Missing: {sorted(want - have)[:SHOWN]}; unknown: {sorted(have - want)[:SHOWN]}."
+            )
         else:
-            hint = "Pass the bins that the table was computed on."
-        return f"{self.name} has shape {self.shape}, but there are {bins.K} bins. {hint}"
+            hint = shape_hint(bins, self.shape[1:]) or " Pass the bins that it was computed on."
+            if self.shape[1:] == (bins.K + 1,):
+                hint += " If one column holds ids or totals, remove it."
+        return f"{self.name} has shape {self.shape}, but there are {bins.K} bins.{hint}"
 
 
 def _array(values: Any, name: str) -> Matrix:
-    if sparse.issparse(values) and values.dtype.kind != "c":
+    if sparse.issparse(values):
+        as_float(np.empty(0, values.dtype), name)  # refuses complex numbers
         return sparse.csr_array(values) if values.ndim == 2 else values
     if isinstance(values, np.ma.MaskedArray):
         return values
@@ -178,24 +187,11 @@ def _columns(frame: Any, name: str) -> list[Any]:
     ]
 
 
-def _is_numbered(labels: Array, first: int = 0) -> bool:
-    return [str(label) for label in labels] == [str(first + k) for k in range(len(labels))]
-
-
-def _category_order(labels: Array, bins: Bins, name: str) -> Array:
-    """Match columns to categories by label, unless one side only has numbers for names."""
-    have, want = np.array(list(map(str, labels))), np.array(list(map(str, bins.labels)))
-    if set(have) != set(want) and (_is_numbered(have) or _is_numbered(want)):
+def column_order(bins: Bins, labels: Array | None, name: str) -> Array:
+    """Return the column of each bin. Headings read from a file are text, even if numbers."""
+    if labels is None:
         return np.arange(bins.K)
-    return match_labels(have, want, name)
-
-
-def _axis_order(labels: Array | None, edges: Array) -> Array:
-    """Match columns to bins by label if the labels are central points, one in each bin."""
-    order = np.arange(len(edges) - 1)
-    points = None if labels is None else numeric_labels(labels)
-    if labels is None or points is None or _is_numbered(labels) or _is_numbered(labels, 1):
-        return order
-    matched = np.argsort(points)[:: 1 if edges[0] < edges[-1] else -1]
-    within = (points[matched] - edges[:-1]) / np.diff(edges)
-    return matched if np.all((within > -0.01) & (within < 1.01)) else order
+    numbers = numeric_labels(labels) if isinstance(labels[0], str) else None
+    if numbers is not None and not any(isinstance(label, str) for label in bins.labels or ()):
+        labels = numbers.astype(int) if np.all(numbers % 1 == 0) else numbers
+    return bin_order(bins, labels, name)
