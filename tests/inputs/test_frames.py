@@ -42,6 +42,7 @@ MISREAD = {
     "title, no header": (lambda t: "My sample\n" + save(t, header=False), "title"),
     "empty rows": (lambda t: save(t) + ",,,\n,,,\n", "2 of 32 rows"),
     "trailing commas": (lambda t: "a,b,c,d\n" + save(t, header=False).replace("\n", ",\n"), "end"),
+    "empty column": (lambda t: with_column(t, "notes", np.nan, 2), "nothing in the column"),
     "index": (lambda t: t.to_csv(), "index_col=0"),
     "ids": (lambda t: with_column(t, "galaxy", np.arange(30) ** 2 + 10**17), "ids"),
     "ids last": (lambda t: with_column(t, "galaxy", np.arange(30)[::-1], 4), "ids"),

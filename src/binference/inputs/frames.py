@@ -60,6 +60,9 @@ def check_text(frame: Any, name: str) -> None:
 def check_numbers(frame: Any, sample: Array, bins: Bins | None, name: str) -> None:
     """Refuse a frame with a row or column that is no object or bin. `sample` has finite rows."""
     if len(sample) == 0:
+        blank = [label for label, column in frame.items() if column.isna().all()]
+        if 0 < len(blank) < frame.shape[1]:
+            _misread(name, f"has nothing in the column {blank[0]!r}", "Drop it, or fill it with 0.")
         return
     roles = {
         k: _end_column_role(str(frame.columns[k]), sample, k) for k in (0, sample.shape[1] - 1)

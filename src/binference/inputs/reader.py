@@ -37,9 +37,9 @@ class Table:
             values = values.transpose(..., *bins.names)
         self.name, self.ids = name, axis_labels(values, 0)
         self.is_sparse = bool(sparse.issparse(values))
-        self._is_frame = hasattr(values, "columns") and hasattr(values, "iloc")
-        self._data: Any = _columns(values, name) if self._is_frame else _array(values, name)
-        self.shape: tuple[int, ...] = values.shape if self._is_frame else self._data.shape
+        self.is_frame = hasattr(values, "columns") and hasattr(values, "iloc")
+        self._data: Any = _columns(values, name) if self.is_frame else _array(values, name)
+        self.shape: tuple[int, ...] = np.shape(values if self.is_frame else self._data)
         self._width = math.prod(self.shape[1:])
         self._order: Array | None = None
         self._faults: dict[str, Array] = {}
@@ -50,7 +50,7 @@ class Table:
             )
         if not self.is_sparse:
             check_size(len(self) * self._width)
-        if self._is_frame and len(self):
+        if self.is_frame and len(self):
             check_numbers(values, self.sample(), bins, name)
         labels = [axis_labels(values, axis) for axis in range(1, len(self.shape))]
         if bins is None:
@@ -66,7 +66,7 @@ class Table:
         if self.is_sparse:
             block = self._data[rows].astype(np.float64)
             block.sum_duplicates()
-        elif self._is_frame:
+        elif self.is_frame:
             parts = [column[rows] for column in self._data]
             plain = [p if type(p) is np.ndarray else as_float(p, self.name) for p in parts]
             block = np.ascontiguousarray(np.array(plain, dtype=np.float64).T)

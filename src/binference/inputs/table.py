@@ -176,8 +176,8 @@ def convert_posteriors(
 
 def _assemble(table: Table, chunk: Any) -> tuple[Matrix, Array]:
     width = table.bins.K
-    # Slicing a sparse matrix has an overhead, which longer slices spread thin.
-    row_size = min(width, 256) if table.is_sparse else width
+    # Slicing a sparse matrix or a frame has an overhead, which longer slices spread thin.
+    row_size = min(width, 256) if table.is_sparse or table.is_frame else width
     assembled = assemble(len(table), width, chunk, sparse=table.is_sparse, row_size=row_size)
     table.raise_faults()
     return assembled
