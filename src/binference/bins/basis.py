@@ -49,8 +49,8 @@ class Basis:
     def __post_init__(self) -> None:
         if not isinstance(self.bins, Bins):
             raise TypeError(
-                f"bins must be Bins or a Basis, not {type(self.bins).__name__}. Say what the values "
-                "are with Bins(edges), Bins.from_centers(centers) or Bins.categories(labels)."
+                f"bins must be Bins or a Basis, not {type(self.bins).__name__}. Make them "
+                "with Bins(edges), Bins.from_centers(centers) or Bins.categories(labels)."
             )
         if self.order not in (0, 1):
             raise ValueError(f"order must be 0 (flat) or 1 (linear), not {self.order!r}.")

@@ -99,8 +99,8 @@ class Bins:
         cls, lo: float, hi: float, n: int, mask: Any = None, *, name: str | None = None
     ) -> Bins:
         """Return `n` bins of equal width from `lo` to `hi`."""
-        ends = as_monotone([lo, hi], "(lo, hi)")
-        return cls(np.linspace(*ends, _check_size(as_count(n, "n")) + 1), None, mask, name=name)
+        lo, hi = as_monotone([lo, hi], "(lo, hi)")
+        return cls(np.linspace(lo, hi, _check_size(as_count(n, "n")) + 1), None, mask, name=name)
 
     @classmethod
     def log(
@@ -110,9 +110,11 @@ class Bins:
 
         `lo` and `hi` are values, not exponents.
         """
-        ends = as_monotone([lo, hi], "(lo, hi)")
+        lo, hi = ends = as_monotone([lo, hi], "(lo, hi)")
         measure = Measure.coerce("log", ends)
-        return cls(np.geomspace(*ends, _check_size(as_count(n, "n")) + 1), measure, mask, name=name)
+        return cls(
+            np.geomspace(lo, hi, _check_size(as_count(n, "n")) + 1), measure, mask, name=name
+        )
 
     @classmethod
     def from_centers(
@@ -409,8 +411,8 @@ class Bins:
         # Rebuilding, unlike restoring the attributes, leaves the arrays read-only.
         if self.labels is not None:
             return Bins.categories, (self.labels,)
-        options = {"measure": self.measures, "mask": self.mask, "names": self.names}
-        return partial(Bins.grid, **options), self.edges
+        rebuild = partial(Bins.grid, measure=self.measures, mask=self.mask, names=self.names)
+        return rebuild, self.edges
 
     def __repr__(self) -> str:
         if self.labels is not None:

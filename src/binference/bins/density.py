@@ -28,8 +28,6 @@ class Density:
     ----------
     n_objects : int or None
         The number of objects if each has its own density.
-    is_flat : bool
-        Whether it was given as "flat".
 
     Examples
     --------
@@ -40,8 +38,6 @@ class Density:
     >>> Density.coerce("flat", Bins.log(1, 100, 2))
     Density(flat in log z)
     """
-
-    is_flat = False
 
     @property
     def n_objects(self) -> int | None:
@@ -107,7 +103,8 @@ class Density:
         if values.shape != z.shape:
             raise ValueError(f"{name} has shape {values.shape} for {z.size} points.")
         order = np.argsort(z)
-        return _Function(partial(np.interp, xp=z[order], fp=values[order], left=0, right=0), name)
+        line: Any = partial(np.interp, xp=z[order], fp=values[order], left=0, right=0)
+        return _Function(line, name)
 
     def pdf(self, z: Any, objects: Array | None = None) -> Array:
         """Return the density at `z`, of shape (n,) in 1-D and (n, ndim) on a grid.
@@ -137,6 +134,10 @@ class Density:
         with np.errstate(divide="ignore"):
             return np.log(self.masses(bins))
 
+    def is_flat_on(self, bins: Bins) -> bool:
+        """Return whether this is the "flat" density of the measure of `bins`."""
+        return False
+
     def subset(self, index: Any) -> Density:
         """Return the densities of the objects at `index`; a shared density is its own subset."""
         return self
@@ -145,7 +146,9 @@ class Density:
 @dataclass(frozen=True, repr=False)
 class _Flat(Density):
     bins: Bins | None
-    is_flat = True
+
+    def is_flat_on(self, bins: Bins) -> bool:
+        return self.bins is not None and self.bins.measures == bins.measures
 
     def _pdf(self, z: Array, objects: Any) -> Array:
         return np.ones(len(z)) if self.bins is None else self.bins.jacobian(z)
@@ -153,7 +156,7 @@ class _Flat(Density):
     def masses(self, bins: Bins) -> Array:
         if self.bins is None:
             return bins.volumes.copy()
-        return bins.widths.copy() if bins.measures == self.bins.measures else super().masses(bins)
+        return bins.widths.copy() if self.is_flat_on(bins) else super().masses(bins)
 
     def __repr__(self) -> str:
         measures = self.bins.measures if self.bins else ()
@@ -331,8 +334,8 @@ def _from_list(values: Any, bins: Bins | None, name: str) -> Density:
 
 def _from_values(value: Any, bins: Bins, representation: str | None, name: str) -> Density:
     shape = () if isinstance(value, Mapping) else as_float(value, name).shape
-    transposed = len(shape) == bins.ndim > 1 and hasattr(value, "dims") and shape[-1] != bins.K
-    if len(shape) < 2 or shape == bins.shape or transposed:
+    named = set(getattr(value, "dims", ())) == set(bins.names) != set()
+    if len(shape) < 2 or shape == bins.shape or named:
         values = bins.per_bin(value, name)
     elif shape[1:] == (bins.K,) or (not bins.ordered and axis_labels(value, 1) is not None):
         labels = axis_labels(value, 1)
@@ -341,9 +344,10 @@ def _from_values(value: Any, bins: Bins, representation: str | None, name: str) 
     elif shape[1:] == bins.shape:
         values = bins.flatten(as_float(value, name))
     else:
+        hint = shape_hint(bins, shape) or shape_hint(bins, shape[1:])
         raise ValueError(
             f"{name} must have a value for each of the {bins.K} bins, or a row of them for each "
-            f"object, but has shape {shape}.{shape_hint(bins, shape) or shape_hint(bins, shape[1:])}"
+            f"object, but has shape {shape}.{hint}"
         )
     if not _checked(values, name).any() and values.size:
         raise ValueError(f"{name} is zero in every bin.")

@@ -23,7 +23,7 @@ def as_monotone(values: Any, name: str) -> Array:
             else "For n equal bins use Bins.linear(lo, hi, n), for classes Bins.categories."
         )
         raise ValueError(
-            f"{name} must be a 1-D array of at least two values, not of shape {points.shape}. {hint}"
+            f"{name} must be 1-D with at least two values, not of shape {points.shape}. {hint}"
         )
     refuse(~np.isfinite(points), points, f"{name} is not finite", "Every bin needs a finite width.")
     steps = np.diff(points)

@@ -23,7 +23,7 @@ def per_bin(bins: Bins, values: Any, name: str) -> Array:
         if array.ndim != 1:
             raise ValueError(f"{name} must hold one number for each label.")
         return array[bin_order(bins, list(values), name, strict=True)]
-    if set(getattr(values, "dims", [None])) == set(bins.names) - {None} != set():
+    if set(getattr(values, "dims", ())) == set(bins.names) != set():
         values = values.transpose(*bins.names)
     array = as_float(values, name)
     if array.ndim == 0:
@@ -73,6 +73,11 @@ def bin_order(bins: Bins, labels: Any, name: str, strict: bool = False) -> Array
         return match_labels(labels, bins.labels, name)
     whole = all(isinstance(label, Integral) for label in labels)
     if whole and sorted(labels) == numbers:
+        if not strict and labels != numbers:
+            raise ValueError(
+                f"The labels of {name} ({first_labels(labels)}) could be bin numbers, or left over "
+                "from sorting a table. Use .sort_index() for the first, .to_numpy() for the second."
+            )
         return np.argsort(labels)
     points = np.array([_middle(label) for label in labels])
     if points.dtype.kind in "iuf" and points.shape == bins.centers.shape:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def _rule(ndim: int) -> tuple[Array, Array, Array, Array]:
     coefficients = np.linalg.inv(np.polynomial.chebyshev.chebvander(x, n - 1))
     weights = 1 / (1 - np.arange(0, n, 2) ** 2) @ coefficients[::2]
     nodes = (x[np.indices((n,) * ndim).reshape(ndim, -1).T] + 1) / 2
-    face = reduce(np.kron, [weights] * (ndim - 1), np.ones(1))
+    face = weights[np.indices((n,) * (ndim - 1))].prod(axis=0).ravel()
     return nodes, np.kron(face, weights), face, coefficients[-2:].T
 
 
