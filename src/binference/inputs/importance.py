@@ -20,12 +20,14 @@ from binference._checks import refuse
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins, Density
 from binference.bins.quadrature import evaluate, piece_shapes
+from binference.inputs.outside import NINES
 from binference.inputs.ragged import Ragged, reduce_rows
 from binference.inputs.source import Converted
 from binference.rows.build import CHUNK_ENTRIES, assemble
 
 SPARSE_BELOW = 0.1
-SENTINELS = np.array([-9999, -999, -99, 99, 999, 9999])
+# Rounded samples may well be 9.99 or 99.9, so only whole numbers are taken for placeholders.
+SENTINELS = np.outer([-1, 1], NINES[NINES % 1 == 0])
 FAULTS = {
     "samples has NaN on only some axes": (
         "Remove those samples or, if the axis was not measured, fill it with draws from the "
