@@ -8,6 +8,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+import binference  # noqa: F401  (before the doctests are collected, or they load a second copy)
+
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 

@@ -1,3 +1,43 @@
 """Exact population posteriors from catalogues of noisy per-object PDFs."""
 
+from binference import conjugate, plotting, samplers
+from binference.bins import Basis, Bins, Density, Measure
+from binference.errors import (
+    ApproximationWarning,
+    BinferenceWarning,
+    ConvergenceWarning,
+    DiagnosticsError,
+    InputWarning,
+)
+from binference.inference import infer
+from binference.inputs import Background, Likelihoods, Response, Selection
+from binference.model import PopulationModel
+from binference.priors import Dirichlet, GammaRates, PopulationPrior
+from binference.results import PopulationResult
+
 __version__ = "0.1.0.dev0"
+
+__all__ = [
+    "ApproximationWarning",
+    "Background",
+    "Basis",
+    "BinferenceWarning",
+    "Bins",
+    "ConvergenceWarning",
+    "Density",
+    "DiagnosticsError",
+    "Dirichlet",
+    "GammaRates",
+    "InputWarning",
+    "Likelihoods",
+    "Measure",
+    "PopulationModel",
+    "PopulationPrior",
+    "PopulationResult",
+    "Response",
+    "Selection",
+    "conjugate",
+    "infer",
+    "plotting",
+    "samplers",
+]

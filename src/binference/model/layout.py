@@ -1,0 +1,107 @@
+"""How the sampled rates relate to the stored columns and to the reported bins.
+
+Engines work with the expected number of *detected* objects from each component that can be seen,
+followed by that from each background that is not fixed. In those units the log-likelihood of
+every model is ``sum_i w_i log(L_i . design(rates)) - sum(rates)``.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from binference._checks import first_entries
+from binference._types import Array, Matrix
+from binference.inputs import Likelihoods
+from binference.priors.simplex import log_sum
+from binference.rows.term import Design
+
+
+class Layout:
+    """The components and backgrounds of a catalogue.
+
+    Attributes
+    ----------
+    active : ndarray of bool of shape (basis.size,)
+        The components that can be seen.
+    size : int
+        Their number.
+    efficiency : ndarray of shape (size,)
+        The selection of each, on its true scale.
+    masses, detected : csr_array of shape (K, size)
+        The share of each component, and of its detected objects, in each bin.
+    unconstrained : ndarray of bool of shape (K,)
+        The bins that cannot be seen, in whole or in part.
+    design : Design
+        The vector over the stored columns, from the detected rates.
+    groups : csr_array of shape (columns, K + backgrounds)
+        The bin or background of each stored column.
+    """
+
+    def __init__(self, likelihoods: Likelihoods) -> None:
+        basis, selection = likelihoods.basis, likelihoods.selection
+        n_bins, ones = likelihoods.bins.K, np.ones(basis.n_pieces)
+        tilt = efficiency = ones
+        if selection is not None:  # Likelihoods has checked that occupied pieces have injections
+            tilt, efficiency = selection.on_pieces(basis, occupied=ones == 0)
+        seen = (efficiency > 0) & ~likelihoods.unconstrained
+        if not seen.any():
+            raise ValueError("No bin can be seen: the selection or interim prior is zero in all.")
+        kept = np.bincount(basis.piece_component, basis.piece_weight * seen, basis.size)
+        self.active = kept > 0
+        self.size = int(self.active.sum())
+        self.unconstrained = np.bincount(basis.piece_bin, ~seen, n_bins) > 0
+
+        owner = np.maximum(np.cumsum(self.active) - 1, 0)[basis.piece_component]
+        weight = basis.piece_weight * seen / kept[self.active][owner]
+        self.efficiency = np.bincount(owner, weight * efficiency, self.size)
+        per_detection = weight / self.efficiency[owner]
+        where, shape = (basis.piece_bin, owner), (n_bins, self.size)
+        self.masses: Matrix = sparse.csr_array((weight, where), shape)
+        self.detected: Matrix = sparse.csr_array((per_detection * efficiency, where), shape)
+        self.masses.eliminate_zeros()
+
+        self.backgrounds = likelihoods.backgrounds
+        self.free = np.array([part.fixed is None for part in self.backgrounds], bool)
+        self.fixed = np.array([part.fixed or 0.0 for part in self.backgrounds], float)
+        self.design = Design(
+            self.size + int(self.free.sum()),
+            np.concatenate([owner, self.size - 1 + np.cumsum(self.free)]),
+            np.concatenate([per_detection * tilt, self.free]),
+            np.concatenate([0 * ones, self.fixed]),
+        )
+        group = np.concatenate([basis.piece_bin, n_bins + np.arange(len(self.free))])
+        self.groups: Matrix = sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
+        self._check_rows(likelihoods)
+
+    def log_components(self, log_rates: Array) -> Array:
+        """Return the logs of the components' true rates, from those of all the detected rates."""
+        return log_rates[..., : self.size] - np.log(self.efficiency)
+
+    def log_fractions(self, log_rates: Array) -> Array:
+        """Return the logs of the components' fractions, from those of all the detected rates."""
+        logs = self.log_components(log_rates)
+        return logs - log_sum(logs)
+
+    def to_bins(self, values: Array, matrix: Matrix | None = None) -> Array:
+        """Sum fractions or rates of the components into the bins, by `masses` or `matrix`."""
+        flat = values.reshape(-1, self.size) @ (self.masses if matrix is None else matrix).T
+        return np.ascontiguousarray(flat).reshape(*values.shape[:-1], self.masses.shape[0])
+
+    def background_counts(self, log_rates: Array) -> Array:
+        """Return the expected count of every background, fixed ones included."""
+        counts = np.tile(self.fixed, (*log_rates.shape[:-1], 1))
+        counts[..., self.free] = np.exp(log_rates[..., self.size :])
+        return counts
+
+    def _check_rows(self, likelihoods: Likelihoods) -> None:
+        usable = self.design(np.ones(self.design.size)) > 0
+        if usable.all():
+            return
+        lost = likelihoods.rows.stack(lambda block: block.values @ usable.astype(float)) == 0
+        if lost.any():
+            raise ValueError(
+                f"{first_entries(lost, noun='objects')} can only come from bins where the "
+                "selection is zero, so they could not have been detected. Correct the selection, "
+                "add a Background, or remove them with likelihoods.subset(...)."
+            )

@@ -1,0 +1,234 @@
+"""The model: a catalogue, its selection and a prior."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from binference._checks import refuse
+from binference._types import Array
+from binference.bins import Basis, Bins
+from binference.errors import warn
+from binference.inputs import Likelihoods
+from binference.model.blocks import Block, KernelBlock, population_block
+from binference.model.charts import TOTAL_EXPONENT, Detected, WithTotal, product
+from binference.model.coordinates import log_posterior, posterior_gradient
+from binference.model.layout import Layout
+from binference.priors import Dirichlet, PopulationPrior
+from binference.priors.base import Chart, Support, as_points
+from binference.priors.rates import BoundGamma
+from binference.rows import passes
+from binference.rows.term import FixedRows
+
+MAX_TOTAL = 1e13  # beyond this, rounding in a float64 log-likelihood would distort the posterior
+
+
+class PopulationModel:
+    """A catalogue with its selection and a prior: everything that defines the posterior.
+
+    Its densities serve other samplers too. Each takes one point or a batch with the parameters
+    last, and returns ``-inf`` outside the support. A *value* holds the fractions, or for a prior on
+    rates the rates, of the K bins (of the components, on a `Basis`), with zero in bins that cannot
+    be seen. With backgrounds it holds the rates, followed by the count of each background that is
+    not fixed.
+
+    Parameters
+    ----------
+    likelihoods : Likelihoods or array_like of shape (N, K)
+    prior : PopulationPrior, optional
+        By default `Dirichlet.adaptive`.
+    bins, interim : optional
+        For a bare table: its bins, and the prior under which its rows are posteriors.
+    selection, selection_mode, background : optional
+        As for `Likelihoods`.
+
+    Attributes
+    ----------
+    likelihoods, prior, bins, basis, selection
+        The inputs.
+    bound_prior : BoundPrior
+        The prior on the bins that can be seen.
+    ndim : int
+        The number of unconstrained coordinates.
+
+    Examples
+    --------
+    >>> from binference import Dirichlet, Likelihoods, PopulationModel
+    >>> model = PopulationModel(Likelihoods([[1, 0], [1, 1]]), Dirichlet(1))
+    >>> np.exp(model.log_posterior([[0.25, 0.75], [0.5, 0.6]]))
+    array([0.25, 0.  ])
+    >>> model.to_rho(np.zeros(model.ndim))
+    array([0.5, 0.5])
+    """
+
+    def __init__(
+        self,
+        likelihoods: Any,
+        prior: PopulationPrior | None = None,
+        *,
+        bins: Bins | Basis | None = None,
+        interim: Any = None,
+        selection: Any = None,
+        selection_mode: str | None = None,
+        background: Any = None,
+    ) -> None:
+        if prior is not None and not isinstance(prior, PopulationPrior):
+            raise TypeError(
+                f"prior must be a prior such as Dirichlet(1), not {prior!r:.60}. The prior under "
+                "which posteriors were computed goes in interim=, and bins in bins=."
+            )
+        data = Likelihoods.coerce(likelihoods, bins=bins, interim=interim)
+        if selection is not None or selection_mode is not None:
+            data = data.with_selection(selection, selection_mode)
+        if background is not None:
+            data = data.with_background(background)
+        self.likelihoods, self.prior = data, prior or Dirichlet.adaptive()
+        self.bins, self.basis, self.selection = data.bins, data.basis, data.selection
+        self.layout = layout = Layout(data)
+        self.term = FixedRows(data.rows, layout.design)
+        self._gammas = [part.gamma for part in layout.backgrounds if part.fixed is None]
+        self._background_prior = BoundGamma(*np.array(self._gammas).T) if self._gammas else None
+        support = Support(self.basis, layout.active, layout.efficiency, self._stacked_counts)
+        self.bound_prior = self.prior._bind(support)
+        self.has_total = self.bound_prior.kind == "rates" or bool(layout.backgrounds)
+        self._check()
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """The population, then any backgrounds that are inferred."""
+        free_total = self.has_total and self.bound_prior.kind == "fractions"
+        blocks = [population_block(self.bound_prior, self.layout.efficiency, free_total)]
+        if (prior := self._background_prior) is not None:
+            blocks.append(KernelBlock(prior, np.ones(prior.size)))
+        return blocks
+
+    @property
+    def ndim(self) -> int:
+        """The number of unconstrained coordinates."""
+        return self._chart.ndim
+
+    def log_likelihood(self, value: Any) -> Array:
+        """Return the log-likelihood, with each row on the scale on which it was given.
+
+        For fractions it is ``sum_i w_i log(L_i . rho / S . rho)``, and for rates
+        ``sum_i w_i log(L_i . lam) - S . lam``.
+        """
+        own, others, inside = self._split(value)
+        rates = np.concatenate([own * self.layout.efficiency, others], axis=-1)
+        total = rates.sum(axis=-1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = self.term.value(rates.reshape(-1, rates.shape[-1])).reshape(total.shape)
+            logs = logs - (total if self.has_total else self.term.total * np.log(total))
+        return np.where(inside & ~np.isnan(logs), logs + self._constant, -np.inf)[()]
+
+    def log_prior(self, value: Any) -> Array:
+        """Return the log density of the prior."""
+        own, others, inside = self._split(value)
+        prior, logs = self.bound_prior, 0.0
+        if self.has_total and prior.kind == "fractions":
+            inside = inside & own.any(axis=-1)
+            own = np.where(inside[..., None], own, 1.0)
+            total, detected = own.sum(axis=-1), own @ self.layout.efficiency
+            own = own / total[..., None]
+            logs = TOTAL_EXPONENT * np.log(detected) - prior.size * np.log(total)
+        if self._background_prior is not None:
+            logs = logs + self._background_prior.log_density(others)
+        return np.where(inside, logs + prior.log_density(own), -np.inf)[()]
+
+    def log_posterior(self, value: Any) -> Array:
+        """Return `log_prior` plus `log_likelihood`: the posterior, up to the evidence."""
+        likelihood = self.log_likelihood(value)
+        return (likelihood + np.where(likelihood > -np.inf, self.log_prior(value), 0))[()]
+
+    def log_density_unconstrained(self, x: Any) -> Array:
+        """Return the log posterior of unconstrained coordinates, with their Jacobian."""
+        x = as_points(x, "x", self.ndim)
+        batch = x.reshape(int(np.prod(x.shape[:-1])), self.ndim)
+        with np.errstate(all="ignore"):
+            logs = log_posterior(self._chart, self.term, batch) + (not self.has_total)
+        logs = np.where(np.isfinite(logs), logs + self._constant, -np.inf)
+        return logs.reshape(x.shape[:-1])[()]
+
+    def log_density_unconstrained_and_grad(self, x: Any) -> tuple[Array, Array]:
+        """Return `log_density_unconstrained` and its gradient, which is zero where it is -inf."""
+        x = as_points(x, "x", self.ndim)
+        logs = self.log_density_unconstrained(x)
+        with np.errstate(all="ignore"):
+            batch = x.reshape(np.size(logs), self.ndim)
+            gradient = posterior_gradient(self._chart, self.term, batch).reshape(x.shape)
+        return logs, np.where(np.asarray(logs > -np.inf)[..., None], gradient, 0.0)
+
+    def to_value(self, x: Any) -> Array:
+        """Return the value at unconstrained coordinates."""
+        layout, log_rates = self.layout, self._chart.transform(as_points(x, "x", self.ndim))[0]
+        logs = (layout.log_components if self.has_total else layout.log_fractions)(log_rates)
+        value = np.zeros((*logs.shape[:-1], self.basis.size))
+        value[..., layout.active] = np.exp(logs)
+        return np.concatenate([value, np.exp(log_rates[..., layout.size :])], axis=-1)
+
+    def to_rho(self, x: Any) -> Array:
+        """Return the fractions in the K bins at unconstrained coordinates."""
+        log_rates = self._chart.transform(as_points(x, "x", self.ndim))[0]
+        return self.layout.to_bins(np.exp(self.layout.log_fractions(log_rates)))
+
+    def from_value(self, value: Any) -> Array:
+        """Return the unconstrained coordinates of a value with no zero in a visible bin."""
+        own, others, inside = self._split(value)
+        way_out = "Pass positive rates, or positive fractions that sum to one."
+        inside = inside & own.all(axis=-1) & others.all(axis=-1)
+        refuse(~inside, None, "value is not in the interior of the support", way_out)
+        if self.bound_prior.kind == "fractions":
+            total = [np.log(own @ self.layout.efficiency)[..., None]] * self.has_total
+            parts = [self.bound_prior.init_from_value(own / own.sum(axis=-1)[..., None]), *total]
+        else:
+            parts = [self.bound_prior.init_from_value(own)]
+        return np.concatenate([*parts, np.log(others)], axis=-1)
+
+    def __repr__(self) -> str:
+        return f"PopulationModel({self.likelihoods!r}, {self.prior!r})"
+
+    @cached_property
+    def _chart(self) -> Chart:
+        """The public coordinates, which do not depend on the data."""
+        chart: Chart = Detected(self.bound_prior, self.layout.efficiency)
+        if self.bound_prior.kind == "fractions":
+            chart = WithTotal(chart, None if self.has_total else 1.0)
+        return product([chart, *filter(None, [self._background_prior])])
+
+    @cached_property
+    def _constant(self) -> float:
+        data = self.likelihoods
+        return float(data.weights @ data.log_scale - self.layout.fixed.sum())
+
+    def _split(self, value: Any) -> tuple[Array, Array, Array]:
+        """Return the visible components, the backgrounds, and which points are in the support."""
+        size, active = self.basis.size, self.layout.active
+        value = as_points(value, "value", size + int(self.layout.free.sum()))
+        own = value[..., :size]
+        inside = ((value >= 0) & (value < np.inf)).all(axis=-1) & ~own[..., ~active].any(axis=-1)
+        if not self.has_total:
+            inside = inside & self.bound_prior.contains(own)
+        value = np.where(inside[..., None], value, 1 / self.layout.size)
+        return value[..., :size][..., active], value[..., size:], np.asarray(inside)
+
+    def _stacked_counts(self) -> Array:
+        """Return the detected objects in each bin, were the population flat."""
+        layout, total = self.layout, max(self.term.total, 1.0)
+        flat = self.basis.areas[layout.active] * layout.efficiency
+        guesses = [min(shape / rate, total) if rate else total / 2 for shape, rate in self._gammas]
+        signal = max(total - layout.fixed.sum() - sum(guesses), total / 10)
+        columns = layout.design(np.append(signal * flat / flat.sum(), guesses))
+        stacked = columns * self.term.rows.sum(passes.slope, columns)
+        return (stacked @ layout.groups)[: self.bins.K]
+
+    def _check(self) -> None:
+        pseudo = float(np.sum(getattr(self.bound_prior, "exponents", 0.0)))
+        if self.term.total + pseudo > MAX_TOTAL:
+            raise ValueError(
+                f"The weights sum to {self.term.total:.3g} and the prior's concentrations to "
+                f"{pseudo:.3g}; together they may not exceed {MAX_TOTAL:.0e}. Scale them down."
+            )
+        if not self.term.total and not self.has_total:
+            warn("The catalogue holds no objects, so the posterior is the prior.")

@@ -1,0 +1,244 @@
+"""What every prior offers: to users, to the model and to the samplers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from binference._checks import as_count, as_float, refuse
+from binference._types import Array, Seed
+from binference.bins import Basis, Bins
+
+Pullback: TypeAlias = Callable[[Array], Array]
+
+
+class Chart(Protocol):
+    """Unconstrained coordinates `x`, of shape (n, ndim), for a vector of positive values."""
+
+    @property
+    def ndim(self) -> int:
+        """The number of coordinates."""
+
+    def transform(self, x: Array) -> tuple[Array, Pullback]:
+        """Return the log values, and the function that completes a gradient.
+
+        The function takes the gradient of a log-likelihood in the log values, and returns that
+        of the log-likelihood plus `log_density_unconstrained` in `x`.
+        """
+
+    def log_density_unconstrained(self, x: Array) -> Array:
+        """Return the log density of the prior in these coordinates."""
+
+    def hyperparameters(self, x: Array) -> dict[str, Array]:
+        """Return the hyperparameters that are inferred, by name."""
+
+
+class Frame(NamedTuple):
+    """A chart chosen for sampling one posterior.
+
+    Attributes
+    ----------
+    chart : Chart
+    start : ndarray of shape (ndim,)
+        A point in the bulk of the posterior.
+    precision : ndarray of shape (ndim,) or (ndim, ndim)
+        The prior's share of the curvature there; a vector stands for a diagonal.
+    exponents : ndarray of shape (ndim,)
+        For a coordinate that is the log of a count ``c``, the power ``a`` with which the prior
+        goes as ``c**(a - 1)`` near zero. NaN for any other coordinate.
+    n_exchangeable : int
+        How many leading coordinates are the logs of the leading rates, up to a common factor.
+    """
+
+    chart: Chart
+    start: Array
+    precision: Array
+    exponents: Array
+    n_exchangeable: int = 0
+
+
+@dataclass(frozen=True)
+class Support:
+    """The components that a prior is bound to.
+
+    Attributes
+    ----------
+    basis : Basis
+    active : ndarray of bool of shape (basis.size,)
+        The components in the fit; the others cannot be seen.
+    efficiency : ndarray
+        The selection of each active component.
+    counts : callable or None
+        Returns the stacked count of detected objects in each bin; None where there are no data.
+    """
+
+    basis: Basis
+    active: Array
+    efficiency: Array
+    counts: Callable[[], Array] | None = None
+
+    @property
+    def bins(self) -> Bins:
+        """The bins that results are reported in."""
+        return self.basis.bins
+
+    def share(self, per_bin: Array) -> Array:
+        """Divide an additive quantity of the bins among the active components."""
+        return (per_bin if self.basis.trivial else per_bin @ self.basis.shares)[self.active]
+
+
+class PopulationPrior(ABC):
+    """A prior on the population, before it meets any bins.
+
+    A subclass is a frozen dataclass of its arguments, with a method `_bind`.
+    """
+
+    def bind(self, bins: Bins | Basis) -> BoundPrior:
+        """Return the prior on the given bins, or on the components of a basis.
+
+        Examples
+        --------
+        >>> from binference import Bins, Dirichlet
+        >>> Dirichlet(2).bind(Bins.categories(3)).sample(5, rng=0).shape
+        (5, 3)
+        """
+        basis = Basis.coerce(bins)
+        return self._bind(Support(basis, np.ones(basis.size, bool), np.ones(basis.size)))
+
+    @abstractmethod
+    def _bind(self, support: Support) -> BoundPrior: ...
+
+    def __repr__(self) -> str:
+        given: Any = self
+        shown = [
+            f"{field.name}={brief(getattr(self, field.name))}"
+            for field in fields(given)
+            if getattr(self, field.name) is not None
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class BoundPrior(ABC):
+    """A prior on `size` fractions or rates. It is also the `Chart` of its public coordinates.
+
+    Every method takes one point or a batch, with the values or coordinates last.
+
+    Attributes
+    ----------
+    size, ndim : int
+        The numbers of values and of unconstrained coordinates.
+    kind : {"fractions", "rates"}
+    conjugate : bool
+        Whether the posterior given exact counts has the same form.
+    has_density : bool
+        Whether `log_density` has a closed form.
+    """
+
+    size: int
+    ndim: int
+    kind: str = "fractions"
+    conjugate: ClassVar[bool] = False
+    has_density: bool = False
+
+    def sample(self, n: int, rng: Seed = None) -> Array:
+        """Draw `n` populations from the prior, as an array of shape (n, size)."""
+        x = self.sample_unconstrained(as_count(n, "n", 0), np.random.default_rng(rng))
+        return np.exp(self.forward(x))
+
+    def forward(self, x: Array) -> Array:
+        """Return the logs of the fractions or rates at the unconstrained point `x`."""
+        return self.transform(x)[0]
+
+    def log_prior_and_grad(self, x: Array) -> tuple[Array, Array]:
+        """Return the log density in unconstrained coordinates, and its gradient."""
+        log_values, pullback = self.transform(x)
+        return self.log_density_unconstrained(x), pullback(np.zeros_like(log_values))
+
+    def log_density(self, value: Any) -> Array:
+        """Return the log density of the fractions or rates: ``-inf`` outside the support."""
+        value = self._checked(value)
+        inside = self.contains(value)
+        with np.errstate(divide="ignore"):
+            safe = np.where(inside[..., None], value, 1 / self.size)
+            return np.where(inside, self._log_density(safe), -np.inf)[()]
+
+    def grad_log_density(self, value: Any) -> Array:
+        """Return its gradient; for fractions, only differences between entries have meaning."""
+        return self._grad_log_density(self._checked(value))
+
+    def unbounded_density(self) -> bool:
+        """Say whether the density is unbounded at the boundary."""
+        return False
+
+    def contains(self, value: Array) -> Array:
+        """Say which points are non-negative and, for fractions, sum to one."""
+        inside = ((value >= 0) & (value < np.inf)).all(axis=-1)
+        if self.kind == "fractions":
+            inside = inside & (np.abs(np.clip(value, 0, 2).sum(axis=-1) - 1) < 1e-6)
+        return np.asarray(inside)
+
+    def hyperparameters(self, x: Array) -> dict[str, Array]:
+        """Return the hyperparameters that are inferred, by name."""
+        return {}
+
+    @abstractmethod
+    def sample_unconstrained(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw `n` points of the unconstrained coordinates from the prior."""
+
+    @abstractmethod
+    def transform(self, x: Array) -> tuple[Array, Pullback]:
+        """See `Chart.transform`."""
+
+    @abstractmethod
+    def log_density_unconstrained(self, x: Array) -> Array:
+        """Return the normalised log density in unconstrained coordinates."""
+
+    @abstractmethod
+    def init_from_value(self, value: Array) -> Array:
+        """Return unconstrained coordinates that give, or come near, the positive `value`."""
+
+    def _log_density(self, value: Array) -> Array:
+        raise ValueError(_NO_DENSITY)
+
+    def _grad_log_density(self, value: Array) -> Array:
+        raise ValueError(_NO_DENSITY)
+
+    def _checked(self, value: Any) -> Array:
+        return as_points(value, "value", self.size)
+
+
+_NO_DENSITY = (
+    "This prior has no closed-form density of the population alone, since its hyperparameters "
+    "would have to be integrated out. Use the density in unconstrained coordinates."
+)
+
+
+def as_points(points: Any, name: str, size: int) -> Array:
+    """Return one point or a batch as a float array whose last axis has length `size`."""
+    array = as_float(points, name)
+    if array.shape[-1:] != (size,):
+        raise ValueError(f"{name} must have shape (..., {size}), not {array.shape}.")
+    refuse(np.isnan(array), None, f"{name} is NaN", "Pass numbers.")
+    return array
+
+
+def as_positive(value: Any, name: str) -> float:
+    """Return a scalar argument that must be positive and finite."""
+    number = as_float(value, name)
+    if number.ndim or not 0 < number < np.inf:
+        raise ValueError(f"{name} must be one positive, finite number, not {brief(value)}.")
+    return float(number)
+
+
+def brief(value: Any) -> str:
+    """Describe an argument in a few characters."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, dict | list | tuple) or np.ndim(value):
+        text = repr(value.tolist() if isinstance(value, np.ndarray) else value)
+        return text if len(text) <= 40 and "\n" not in text else f"<{len(value)} entries>"
+    return repr(value)

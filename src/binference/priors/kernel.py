@@ -1,0 +1,98 @@
+"""Priors with a closed-form density and no hyperparameters to infer."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+
+from binference._checks import as_count
+from binference._types import Array, Seed
+from binference.priors.base import BoundPrior, Pullback
+from binference.priors.simplex import helmert, helmert_transpose, log_sum, through_normalisation
+
+
+class KernelPrior(BoundPrior):
+    """A prior given by its kernel, the density of the logs of the values.
+
+    For rates, the kernel is ``p(lam) * prod(lam)``. For fractions it is
+    ``p(rho) * prod(rho) * sum(lam)**degree`` at ``rho = lam / sum(lam)``, with whichever `degree`
+    makes it simplest. Its public coordinates are log rates, or isometric log-ratios.
+
+    Attributes
+    ----------
+    exponents : ndarray of shape (size,)
+        The power of each value in the kernel as that value alone tends to zero.
+    degree : float
+    log_constant : float
+        The normalising constant, which `log_kernel` leaves out.
+    """
+
+    has_density = True
+    exponents: Array
+    degree: float = 0.0
+    log_constant: float
+
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        """The number of unconstrained coordinates."""
+        return self.size - (self.kind == "fractions")
+
+    @abstractmethod
+    def log_kernel(self, log_values: Array) -> Array:
+        """Return the log of the kernel."""
+
+    @abstractmethod
+    def kernel_gradient(self, log_values: Array) -> Array:
+        """Return its gradient in the log values, or an array that broadcasts to it."""
+
+    @abstractmethod
+    def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw the logs of `n` populations."""
+
+    def kernel_precision(self, log_values: Array, floor: float) -> Array:
+        """Return the prior's precision of the log values near one point.
+
+        It is a positive vector, standing for a diagonal, or a positive definite matrix. Each
+        exponent counts as at least `floor`. For fractions, a common shift has precision about
+        `degree`.
+        """
+        return np.maximum(self.exponents, floor)
+
+    def transform(self, x: Array) -> tuple[Array, Pullback]:
+        """See `Chart.transform`."""
+        if self.kind == "rates":
+            return x, lambda gradient: gradient + self.kernel_gradient(x)
+        logs = helmert(x)
+        logs -= log_sum(logs)
+        return logs, lambda gradient: helmert_transpose(
+            through_normalisation(gradient + self.kernel_gradient(logs), logs)
+        )
+
+    def log_density_unconstrained(self, x: Array) -> Array:
+        """Return the normalised log density in unconstrained coordinates."""
+        volume = 0.5 * np.log(self.size) if self.kind == "fractions" else 0.0
+        return self.log_kernel(self.forward(x)) + self.log_constant + volume
+
+    def sample_unconstrained(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw `n` points of the unconstrained coordinates from the prior."""
+        return self._from_logs(self.sample_logs(n, rng))
+
+    def sample(self, n: int, rng: Seed = None) -> Array:
+        """Draw `n` populations from the prior, as an array of shape (n, size)."""
+        # Not through the log-ratios, in which one tiny fraction would round away the others.
+        return np.exp(self.sample_logs(as_count(n, "n", 0), np.random.default_rng(rng)))
+
+    def init_from_value(self, value: Array) -> Array:
+        """Return the unconstrained coordinates of the positive `value`."""
+        return self._from_logs(np.log(value))
+
+    def unbounded_density(self) -> bool:
+        """Say whether the density is unbounded at the boundary."""
+        return bool(self.size > (self.kind == "fractions") and (self.exponents < 1).any())
+
+    def _from_logs(self, logs: Array) -> Array:
+        return logs if self.kind == "rates" else helmert_transpose(logs)
+
+    def _grad_log_density(self, value: Array) -> Array:
+        return (self.kernel_gradient(np.log(value)) - 1) / value

@@ -1,0 +1,87 @@
+"""Independent Gamma priors on the rates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from binference import conjugate
+from binference._types import Array
+from binference.priors.base import PopulationPrior, Support
+from binference.priors.dirichlet import Dirichlet, checked
+from binference.priors.kernel import KernelPrior
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GammaRates(PopulationPrior):
+    """Independent Gamma priors on the expected number of objects in each bin.
+
+    Every fit of fractions also has rates. Use this prior where you know something about their
+    size. With a selection it is not the same model as a Dirichlet prior on the fractions.
+
+    Parameters
+    ----------
+    shape : float, array_like of shape (K,) or mapping, optional
+        Each bin's pseudo-objects, which add to the total. By default, the concentrations of
+        `Dirichlet.adaptive`.
+    rate : float, array_like of shape (K,) or mapping, optional
+        The pseudo-exposure, in the units of the selection; by default 1e-6 of the mean
+        selection. Zero gives an improper prior, which can be fitted but not drawn from.
+
+    Examples
+    --------
+    >>> from binference import Bins, GammaRates
+    >>> prior = GammaRates(shape=200, rate=2).bind(Bins.categories(3))
+    >>> prior.sample(1000, rng=0).mean().round()
+    np.float64(100.0)
+    """
+
+    shape: Any = None
+    rate: Any = None
+
+    def __post_init__(self) -> None:
+        for name in ("shape", "rate"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, checked(value, name, zero=name == "rate"))
+
+    def _bind(self, support: Support) -> BoundGamma:
+        if self.shape is None:
+            shape = Dirichlet.adaptive().concentrations(support)
+        else:
+            shape = support.bins.per_bin(self.shape, "shape")
+        rate = 1e-6 * support.efficiency.mean() if self.rate is None else self.rate
+        rate = support.bins.per_bin(rate, "rate") @ support.basis.masses
+        return BoundGamma(support.share(shape), rate[support.active])
+
+
+class BoundGamma(KernelPrior):
+    """Independent Gamma priors with the given `shape` and `rate`."""
+
+    kind = "rates"
+    conjugate = True
+
+    def __init__(self, shape: Array, rate: Array) -> None:
+        self.shape = self.exponents = shape
+        self.rate, self.size = rate, len(shape)
+        proper = rate > 0  # an improper factor is left unnormalised
+        self.log_constant = float((xlogy(shape, rate) - gammaln(shape))[proper].sum())
+
+    def log_kernel(self, log_values: Array) -> Array:
+        """Return the log of the kernel, ``prod(lam**shape * exp(-rate * lam))``."""
+        return log_values @ self.shape - np.exp(log_values) @ self.rate
+
+    def kernel_gradient(self, log_values: Array) -> Array:
+        """Return its gradient in the log values."""
+        return self.shape - self.rate * np.exp(log_values)
+
+    def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw the logs of `n` populations."""
+        if not self.rate.all():
+            raise ValueError("A prior with rate=0 is improper: give a positive rate to draw from.")
+        return conjugate.log_gamma_draws(self.shape, n, rng) - np.log(self.rate)
+
+    def _log_density(self, value: Array) -> Array:
+        return xlogy(self.shape - 1, value).sum(axis=-1) - value @ self.rate + self.log_constant

@@ -1,0 +1,38 @@
+"""Isometric log-ratio coordinates, with the Helmert basis applied by cumulative sums."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from binference._types import Array
+
+
+def helmert(x: Array) -> Array:
+    """Map K - 1 coordinates to K numbers that sum to zero, keeping lengths."""
+    steps = np.arange(1, x.shape[-1] + 1)
+    scaled = x / np.sqrt(steps * (steps + 1.0))
+    out = np.zeros((*x.shape[:-1], x.shape[-1] + 1))
+    out[..., :-1] = np.cumsum(scaled[..., ::-1], axis=-1)[..., ::-1]
+    out[..., 1:] -= steps * scaled
+    return out
+
+
+def helmert_transpose(values: Array) -> Array:
+    """Apply the transpose of `helmert`, which inverts it and ignores a common shift."""
+    steps = np.arange(1, values.shape[-1])
+    contrasts = np.cumsum(values[..., :-1], axis=-1) - steps * values[..., 1:]
+    return contrasts / np.sqrt(steps * (steps + 1.0))
+
+
+def log_sum(log_values: Array) -> Array:
+    """Return the log of the sum over the last axis, kept with length one.
+
+    SciPy's `logsumexp` takes longer than a whole gradient of a small model.
+    """
+    top = log_values.max(axis=-1, keepdims=True)
+    return top + np.log(np.exp(log_values - top).sum(axis=-1, keepdims=True))
+
+
+def through_normalisation(gradient: Array, log_fractions: Array) -> Array:
+    """Turn a gradient in ``y - log_sum(y)`` into the gradient in ``y``."""
+    return gradient - np.exp(log_fractions) * gradient.sum(axis=-1, keepdims=True)

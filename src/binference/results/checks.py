@@ -1,0 +1,84 @@
+"""The diagnostics of a fit, and the messages for those that fail."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from binference._checks import SHOWN
+from binference._types import Array
+from binference.model import PopulationModel
+from binference.rows.overlap import closest_pairs
+
+RHAT_MAX = 1.01
+TARGET_ESS = 400
+# A lost trajectory is a rejected move. Step sizes are jittered, so a region goes unexplored only
+# if most steps fail there, and then far more than this share of the draws have one.
+DIVERGENCE_SHARE = 0.01
+
+
+def stuck_chains(draws: Array) -> Array:
+    """Return the chains that stood still for a quarter of the run, against very long odds."""
+    still = (draws[:, 1:] == draws[:, :-1]).all(axis=-1)
+    if not still.any():
+        return np.zeros(0, int)
+    step = np.arange(1, still.shape[1] + 1)
+    longest = (step - np.maximum.accumulate(np.where(still, 0, step), axis=1)).max(axis=1)
+    usual = min(np.median(still.mean(axis=1)) + 0.1, 0.95)
+    return np.flatnonzero((4 * longest > len(step)) & (usual**longest * still.size < 1e-3))
+
+
+def sampler_problems(
+    diagnostics: dict[str, Any], names: Callable[[], Sequence[str]], n_draws: int, rhat_max: float, ess_min: float
+) -> list[str]:
+    """Return a message for each check of the chains that fails; `names()` labels the arrays."""
+    longer = "Run for longer: raise max_samples, or n_samples if you set it."
+    problems = []
+    rhat = diagnostics["rhat"]
+    if (bad := ~(rhat <= rhat_max)).any():
+        problems.append(f"R-hat is above {rhat_max} {_worst(bad, -rhat, rhat, names)}. {longer}")
+    for kind in ("bulk", "tail"):
+        ess = diagnostics[f"ess_{kind}"]
+        if (bad := ~(ess >= ess_min)).any():
+            worst = _worst(bad, ess, ess, names)
+            problems.append(f"The {kind} ESS is below {ess_min:g} {worst}. {longer}")
+    if diagnostics.get("divergences", 0) > DIVERGENCE_SHARE * n_draws:
+        problems.append(
+            f"{diagnostics['divergences']} of {n_draws} draws had a divergent trajectory, so part "
+            "of the posterior may be missing. Raise target_accept, or use a less extreme prior."
+        )
+    if (stuck := diagnostics["stuck_chains"]).size:
+        problems.append(
+            f"{stuck.size} chains were stuck for over a quarter of the run (first: "
+            f"{stuck[:SHOWN].tolist()}). Raise n_warmup or surrogate_rows."
+        )
+    return problems
+
+
+def twin_problems(model: PopulationModel, rates: Array) -> list[str]:
+    """Return a message if well-filled bins have columns that the data cannot tell apart."""
+    if not model.term.total:
+        return []
+    index, cosine, _ = closest_pairs(model.term, model.term.expand(rates), model.layout.size)
+    total = rates[index].sum(axis=1)
+    bins = model.layout.masses.argmax(axis=0)[index]
+    # To order of magnitude, total * (1 - cosine) is the log-likelihood at stake in the split.
+    twins = (total > 5) & (total * (1 - cosine) < 0.5) & (cosine > 0.999)
+    bins = np.unique(bins[twins & (bins[:, 0] != bins[:, 1])], axis=0)
+    if not len(bins):
+        return []
+    named = "; ".join(" and ".join(map(model.bins.describe, pair)) for pair in bins[:SHOWN])
+    return [
+        f"{len(bins)} pairs of bins have the same or nearly the same likelihood for every object "
+        f"(first: {named}). Only the sum of each pair is determined by the data, and its split "
+        "comes from the prior. Report the sum."
+    ]
+
+
+def _worst(bad: Array, rank: Array, values: Array, names: Callable[[], Sequence[str]]) -> str:
+    known = names()
+    order = np.flatnonzero(bad)[np.argsort(rank[bad])][:SHOWN]
+    shown = ", ".join(f"{known[k]}: {values[k]:.4g}" for k in order)
+    return f"for {bad.sum()} of {len(bad)} quantities (worst: {shown})"

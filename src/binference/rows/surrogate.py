@@ -1,0 +1,125 @@
+"""A stand-in for the log-likelihood whose cost does not depend on the number of rows."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from binference._types import Array, Matrix
+from binference.rows import passes
+from binference.rows.store import Rows
+from binference.rows.term import SPARSE_PENALTY, Design, Expansion, FixedRows
+
+_PROBES = 16
+_TINY = 1e-15  # floor of rates and entries in single precision, whose products stay normal
+
+
+class Surrogate:
+    """A few rows, reweighted, plus the quadratic that matches all the others at a centre.
+
+    Parameters
+    ----------
+    term : FixedRows
+        The exact log-likelihood.
+    centre : Expansion
+        Its slope and curvature at an interior point.
+    root : ndarray
+        A square root of the posterior covariance of the rates, ``root @ root.T``.
+    n_rows : int or None
+        About how many rows to keep. None keeps all, and the surrogate is then exact.
+    rng : numpy.random.Generator
+    """
+
+    def __init__(
+        self,
+        term: FixedRows,
+        centre: Expansion,
+        root: Array,
+        n_rows: int | None,
+        rng: np.random.Generator,
+    ) -> None:
+        self.exact = n_rows is None or n_rows >= len(term.rows)
+        self.centre, self.total = centre, term.total
+        kept = term.rows if self.exact else _choose(term, centre.rates, root, n_rows or 0, rng)
+        self.n_rows = len(kept)
+        if self.exact and term.rows.entries > 1 << 22:  # too large to copy
+            self._double = self._single = term
+        else:
+            self._double, self._single = _condensed(kept, term.design)
+        self.cost = self._double.cost + (0 if self.exact else term.size**2 / 2)
+        if not self.exact:
+            own = self._double.expand(centre.rates)
+            self._own_value = self._double.value(centre.rates[None])
+            rest = centre.rates, centre.slope - own.slope, centre.curvature - own.curvature
+            self._rest = {
+                kind: Expansion(*(part.astype(kind) for part in rest))
+                for kind in (np.dtype(np.float32), np.dtype(np.float64))
+            }
+
+    def value(self, rates: Array) -> Array:
+        """Return the approximate log-likelihood, up to a constant."""
+        own = self._double.value(rates)
+        if self.exact:
+            return own
+        centre, slope, curvature = self._rest[rates.dtype]
+        offset = rates - centre
+        # The remainder's curvature is indefinite. Far from the centre two ceilings keep the
+        # surrogate proper: a constant on the quadratic, and Jensen's bound on the exact value.
+        bend = np.minimum(-0.5 * np.einsum("ij,ij->i", offset @ curvature, offset), 50 + len(slope))
+        ceiling = self.total * np.log1p(offset @ self.centre.slope / self.total)
+        return np.minimum(own - self._own_value + offset @ slope + bend, ceiling)
+
+    def gradient(self, rates: Array) -> Array:
+        """Return its gradient below the ceilings, in the precision of `rates`."""
+        if rates.dtype == np.float32:
+            own = self._single.gradient(np.maximum(rates, _TINY))
+        else:
+            own = self._double.gradient(rates)
+        if not self.exact:
+            centre, slope, curvature = self._rest[rates.dtype]
+            own += slope - (rates - centre) @ curvature
+        return own
+
+
+def _choose(term: FixedRows, rates: Array, root: Array, n: int, rng: np.random.Generator) -> Rows:
+    """Draw rows in proportion to the size of their cubic terms, ``w * leverage^1.5``."""
+    columns = term.design(rates)
+    shifts = term.design(rates + rng.standard_normal((_PROBES, root.shape[1])) @ root.T) - columns
+    leverage, place = term.rows.stack(passes.leverage, columns, shifts).T
+    score = term.rows.weights * leverage**1.5
+    score += 1e-6 * score.mean() + 1e-300
+    chance = _capped(score, n)
+    order = np.argsort(place)  # systematic sampling then spreads over unlike rows
+    hit = np.diff(np.floor(np.cumsum(chance[order]) + rng.random()), prepend=0) > 0
+    keep = order[hit]
+    return Rows(term.rows.values[keep], term.rows.weights[keep] / chance[keep])
+
+
+def _capped(score: Array, n: int) -> Array:
+    """Return chances that sum to `n` and follow `score`, except that none exceeds one."""
+    top = -np.sort(np.partition(-score, n - 1)[:n])
+    others = max(score.sum() - top.sum(), score.min()) + np.cumsum(top[::-1])[::-1]
+    factors = (n - np.arange(n)) / others  # were the first 0, 1, ... rows certain
+    return np.minimum(1, score * factors[np.argmax(factors * top <= 1)])
+
+
+def _condensed(rows: Rows, design: Design) -> tuple[FixedRows, FixedRows]:
+    """Multiply the design into the rows; return the term in double and in single precision."""
+    size = design.size
+    values = design.collect(rows.values)
+    plain = Design.identity(size)
+    if design.offset.any():  # one more column, whose rate is always one
+        extra = (rows.values @ design.offset)[:, None]
+        values = sparse.hstack([values, extra]) if rows.is_sparse else np.hstack([values, extra])
+        last = np.arange(size + 1) == size
+        plain = Design(size, np.arange(size + 1) % size, 1.0 * ~last, 1.0 * last)
+    if rows.is_sparse and SPARSE_PENALTY * values.nnz > np.prod(values.shape):
+        values = values.toarray()
+    if len(rows) and not design.is_identity:
+        values = values / passes.dense(values.max(axis=1)).reshape(-1, 1)
+    values = values.tocsr() if sparse.issparse(values) else values
+    single: Matrix = (values * (values > _TINY)).astype(np.float32)
+    return (
+        FixedRows(Rows(values, rows.weights), plain),
+        FixedRows(Rows(single, rows.weights.astype(np.float32)), plain),
+    )

@@ -1,0 +1,89 @@
+"""Hamiltonian dynamics for chains that advance as one array."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from binference._types import Array
+from binference.model import squares
+
+DIVERGENCE = 1000.0  # the energy error that marks a trajectory as lost
+Fields = TypeVar("Fields", bound=tuple[Array, ...])
+
+
+class Density(Protocol):
+    """A log density of a batch of points, and a force that is close to its gradient."""
+
+    def value(self, x: Array) -> Array:
+        """Return the log density."""
+
+    def force(self, x: Array) -> Array:
+        """Return the force."""
+
+
+class State(NamedTuple):
+    """The chains' positions, with the log density and the force there."""
+
+    x: Array
+    value: Array
+    force: Array
+
+    @classmethod
+    def at(cls, density: Density, x: Array) -> State:
+        """Evaluate `density` at `x`."""
+        return cls(x, density.value(x), density.force(x))
+
+
+class Metric:
+    """The inverse mass matrix `covariance`; a vector stands for a diagonal."""
+
+    def __init__(self, covariance: Array) -> None:
+        self.covariance, self._root = covariance, squares.inverse_root(covariance)
+
+    def momentum(self, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw momenta; return them and their kinetic energy."""
+        white = rng.standard_normal(shape)
+        return squares.times(white, self._root), 0.5 * np.einsum("ij,ij->i", white, white)
+
+    def velocity(self, momentum: Array) -> Array:
+        """Return the rate of change of the position."""
+        return squares.times(momentum, self.covariance)
+
+    def kinetic(self, momentum: Array) -> Array:
+        """Return the kinetic energy."""
+        return 0.5 * np.einsum("ij,ij->i", momentum, self.velocity(momentum))
+
+
+def trajectory(
+    density: Density,
+    state: State,
+    metric: Metric,
+    step: Array,
+    n_steps: int,
+    rng: np.random.Generator,
+) -> tuple[State, Array]:
+    """Take leapfrog steps, of a size `step` for each chain; return the end and the energy error."""
+    momentum, kinetic = metric.momentum(state.x.shape, rng)
+    step = np.repeat(step[:, None], state.x.shape[1], axis=1)
+    x, kick = state.x.copy(), step * step
+    stride = step * momentum + 0.5 * kick * state.force  # the momentum times the step
+    for left in range(n_steps, 0, -1):
+        x += metric.velocity(stride)
+        force = density.force(x)
+        stride += (kick if left > 1 else 0.5 * kick) * force
+    value = density.value(x)
+    error = (metric.kinetic(stride / step) - value) - (kinetic - state.value)
+    return State(x, value, force), np.where(np.isfinite(error), error, np.inf)
+
+
+def metropolis(log_ratio: Array, rng: np.random.Generator) -> Array:
+    """Decide which chains accept; NaN rejects."""
+    return rng.standard_exponential(len(log_ratio)) > -log_ratio
+
+
+def choose(take: Array, new: Fields, old: Fields) -> Fields:
+    """Return the named tuple with the chains of `new` where `take`, and of `old` elsewhere."""
+    parts = (np.where(take, a.T, b.T).T for a, b in zip(new, old, strict=True))
+    return type(new)(*parts)

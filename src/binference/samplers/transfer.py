@@ -1,0 +1,75 @@
+"""The move that passes objects between two bins which the data hardly tell apart."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import betaln
+
+from binference import conjugate
+from binference._types import Array
+from binference.model.coordinates import Coordinates, log_posterior
+from binference.rows.overlap import closest_pairs
+from binference.rows.term import Expansion, FixedRows, Term
+from binference.samplers.dynamics import metropolis
+
+_RARE = 0.05  # under a smaller exponent, gradients seldom carry a bin between absent and present
+
+
+class Transfer:
+    """Hold the sum of two detected rates, and propose their split afresh.
+
+    Half of the proposals come from the prior's own Beta distribution. They are accepted wherever
+    the likelihood is flat, and so cross between the modes in which one bin or the other holds
+    everything. The rest are uniform in the log-odds, down to a fraction of an object. They bring
+    back a rare bin that the prior has emptied, and let the first kind empty it again.
+
+    Attributes
+    ----------
+    pairs : ndarray of int of shape (n, 2)
+        The pairs for which the move can help: there may be none.
+    """
+
+    def __init__(self, coordinates: Coordinates, term: FixedRows, centre: Expansion) -> None:
+        self._coordinates = coordinates
+        index, cosine, contrast = closest_pairs(term, centre, coordinates.n_exchangeable)
+        exponents, counts = coordinates.exponents[index], centre.rates[index]
+        # The log-likelihood that it costs to empty either bin into the other, and what the prior
+        # pays back for it.
+        cost = 0.5 * counts**2 * contrast[:, None]
+        can_empty = cost < 6 - np.log(exponents)
+        twins = (cosine > 0.9) & (can_empty & (exponents < 1)).any(axis=1)
+        flat = (cosine > 0.9) & (cost.max(axis=1, initial=0) < 1) & (counts.sum(axis=1) > 30)
+        rare = (cosine > 0.02) & (can_empty & (exponents < _RARE)).any(axis=1)
+        useful = twins | flat | rare
+        self.pairs, self._exponents = index[useful], exponents[useful]
+        self._log_beta = betaln(*self._exponents.T)
+        weight = (np.log1p(counts.sum(axis=1)) * (0.1 + cosine))[useful]
+        self._cumulative = np.cumsum(weight) / weight.sum()
+
+    def __call__(self, term: Term, x: Array, n_moves: int, rng: np.random.Generator) -> Array:
+        """Make `n_moves` moves in each chain, between pairs drawn independently."""
+        chart, chain = self._coordinates.chart, np.arange(len(x))[:, None]
+        y = start = self._coordinates.unfold(x)[0]
+        value = log_posterior(chart, term, y)
+        picks = self._cumulative[:-1].searchsorted(rng.random((n_moves, len(x))))
+        gammas = conjugate.log_gamma_draws(self._exponents[picks], rng=rng)
+        for pick, gamma, even in zip(picks, gammas, rng.uniform(-3, 1, picks.shape), strict=True):
+            pair = self.pairs[pick]
+            logs = y[chain, pair]
+            total = np.logaddexp(*logs.T)
+            reach = np.logaddexp(total + 1.5, 1)
+            odds = np.where(even > -1, even * reach, gamma[:, 0] - gamma[:, 1])
+            shares = -np.logaddexp(0, odds[:, None] * [-1, 1])
+            proposal = y.copy()
+            proposal[chain, pair] = total[:, None] + shares
+            new = log_posterior(chart, term, proposal)
+            back, forth = self._log_proposal(np.stack([logs - total[:, None], shares]), pick, reach)
+            take = metropolis(new - value + back - forth, rng)
+            y, value = np.where(take[:, None], proposal, y), np.where(take, new, value)
+        return np.where(y == start, x, self._coordinates.fold(y))
+
+    def _log_proposal(self, shares: Array, pick: Array, reach: Array) -> Array:
+        """Return the log density of the log-odds, from the logs of the two shares."""
+        beta = np.einsum("...j,...j->...", shares, self._exponents[pick]) - self._log_beta[pick]
+        inside = np.abs(shares[..., 0] - shares[..., 1]) <= reach
+        return np.logaddexp(beta, np.where(inside, -np.log(2 * reach), -np.inf))
