@@ -7,21 +7,14 @@ from typing import Any
 import numpy as np
 
 from binference._checks import as_float
-from binference._labels import axis_labels, match_labels
+from binference._labels import axis_labels
 from binference._types import Array
-
-
-def aligned(values: Any, name: str, ids: Array | None) -> Array:
-    """Copy `values` to a float array, in the order of `ids` if both have labels."""
-    array, labels = as_float(values, name), axis_labels(values, 0)
-    if ids is None or labels is None or np.array_equal(labels, ids):
-        return array.copy()
-    return array[match_labels(labels, ids, name)]
+from binference.inputs.objects import align
 
 
 def per_object(values: Any, name: str, ids: Array | None, shape: tuple[int, ...]) -> Array:
     """Return `values` in `shape`, whose first axis is the objects; they may be shared by all."""
-    array = aligned(values, name, ids)
+    array = as_float(align(values, ids, name), name).copy()
     try:
         return np.broadcast_to(array, shape)
     except ValueError:

@@ -13,32 +13,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binference._checks import as_count, as_float, refuse
+from binference._checks import as_count, refuse
 from binference._types import Array
-from binference.bins import Basis, Bins
-from binference.inputs.cubature_rule import NODES, axis_errors, piece_means
+from binference.bins import Basis
+from binference.bins.edges import Locator
+from binference.bins.quadrature import evaluate
+from binference.inputs.cubature_rule import NODES, axis_errors, piece_means, unit_nodes
 
 Weight = Callable[[Array], Array] | None
 
 BATCH_VALUES = 1 << 16
 MAX_BOXES = 4_000_000
 MAX_NDIM = 5  # a box has 7**ndim nodes
-# Entries below this share of an object's peak are held to that absolute accuracy only.
-TAIL = 1e-9
 # Between the nodes, the log of a Gaussian or exponential peak rises above the highest node by at
 # most this share of the nodes' spread. Boxes that could hide such a peak are split, within a
 # budget, because some functions (exp(-1/z) at zero) look suspicious at every scale.
 HEADROOM, SUSPICIOUS_SPREAD, SEARCH_BUDGET = 0.4, 30.0, 2000
+MISSED = 0.2  # the nodes of a box that resolves a peak come this close to its log
 _LOWEST = -1e300
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The relative tolerance, the most halvings per axis, and the first split of each cell."""
+    """The relative tolerance, the most halvings per axis, and the first split of each cell.
+
+    Entries below `tail` times an object's peak are held to that absolute accuracy only.
+    """
 
     tol: float = 1e-3
     max_depth: int = 50
     n_sub: int = 1
+    tail: float = 1e-9
 
     def __post_init__(self) -> None:
         if not (isinstance(self.tol, Real) and 1e-12 <= self.tol < 1):
@@ -71,9 +76,21 @@ class Integrand:
     window: tuple[Array, Array] | None = None
     shared: bool = False
 
+    def subset(self, index: Array) -> Integrand:
+        """Return the likelihoods of the objects at the integer positions `index`."""
+
+        def log_f(z: Array, objects: Array) -> Array:
+            return (
+                self.log_f(z, objects)[..., index] if self.shared else self.log_f(z, index[objects])
+            )
+
+        exact = None if self.exact is None else self.exact[index]
+        window = None if self.window is None else (self.window[0][index], self.window[1][index])
+        return Integrand(log_f, len(index), exact, window, self.shared)
+
 
 class Integrals(NamedTuple):
-    """Rows ``block * exp(log_scale)``, and the largest log of the integrand seen for each."""
+    """Rows ``block * exp(log_scale)``, and the largest log of the integrand seen (NaN: invalid)."""
 
     block: Array
     log_scale: Array
@@ -112,17 +129,14 @@ def integrate(integrand: Integrand, basis: Basis, weight: Weight, accuracy: Accu
         for pattern in np.unique(free, axis=0):
             sums.add_objects(owners[(free == pattern).all(axis=1)], tuple(pattern.tolist()))
     sums.block[sums.failed] = 0.0
-    return Integrals(sums.block, np.where(sums.shift > _LOWEST, sums.shift, 0.0), sums.peak)
-
-
-def grid_positions(cells: Bins) -> Array:
-    """Return each active cell's index on each axis, in shape (ndim, K)."""
-    return np.array(np.nonzero(np.ones(cells.shape, bool) if cells.mask is None else cells.mask))
+    log_peak = np.where(sums.peak > _LOWEST, sums.peak, -np.inf)
+    log_scale = np.where(log_peak > -np.inf, sums.shift, 0.0)
+    return Integrals(sums.block, log_scale, np.where(sums.failed, np.nan, log_peak))
 
 
 def log_weight(weight: Callable[[Array], Array], z: Array) -> Array:
     """Return the log of ``weight(z)`` for a list of points."""
-    values = np.broadcast_to(as_float(weight(z), "The selection function"), len(z))
+    values = evaluate(weight, z)
     bad = ~(np.isfinite(values) & (values >= 0))
     refuse(bad, values, "The selection function is negative or not finite", "Check it on the bins.")
     with np.errstate(divide="ignore"):
@@ -137,13 +151,15 @@ class _Sums:
     ) -> None:
         self.integrand, self.weight, self.accuracy = integrand, weight, accuracy
         self.cells, self.order = basis.cells, basis.order
-        self.position = grid_positions(self.cells)
+        self.position = self.cells.axis_index
         axes = zip(self.cells.measures, self.cells.edges, strict=True)
         u_edges = [measure.forward(edges) for measure, edges in axes]
         self.start = np.array([u[i] for u, i in zip(u_edges, self.position, strict=True)])
         self.step = np.array([np.diff(u)[i] for u, i in zip(u_edges, self.position, strict=True)])
         self.block = np.zeros((integrand.n, basis.n_pieces))
         self.shift, self.peak = np.full((2, integrand.n), _LOWEST)
+        self.peak_cell = np.full(integrand.n, -1)
+        self.peak_place = np.zeros((self.cells.ndim, integrand.n))
         self.failed = np.zeros(integrand.n, bool)
         self.searched = np.zeros(integrand.n, int)
         self.lanes = np.arange(integrand.n if integrand.shared else 1)
@@ -185,12 +201,14 @@ class _Sums:
                 touches &= ((low < pairs[1]) & (high > pairs[0]))[:, self.position[axis]]
             else:
                 bounds[axis] = exact[owners, axis]
-                home = Bins(edges, measure=measure).index(exact[owners, axis])
+                home = Locator(edges)(exact[owners, axis])
                 touches &= home[:, None] == self.position[axis]
             inside = np.clip(np.nan_to_num(bounds[axis]), edges.min(), edges.max())
             bounds[axis] = measure.forward(inside.ravel()).reshape(inside.shape)
         row, cell = np.nonzero(touches)
-        ends = np.clip((bounds[..., row] - self.start[:, None, cell]) / self.step[:, None, cell], 0, 1)
+        ends = np.clip(
+            (bounds[..., row] - self.start[:, None, cell]) / self.step[:, None, cell], 0, 1
+        )
         boxes = _Boxes(owners[row], cell, ends.min(axis=1), np.abs(ends[:, 1] - ends[:, 0]))
         for free_axis in np.flatnonzero(free) if self.accuracy.n_sub > 1 else ():
             boxes = boxes.cut(int(free_axis), self.accuracy.n_sub)
@@ -229,6 +247,8 @@ class _Sums:
         np.maximum(top, _LOWEST, out=top)
         self._raise_peaks(objects, top)
         logs -= top
+        suspect = self._may_hide_peak(logs, top, objects)
+        suspect |= self._has_missed_peak(logs, top, objects, boxes, free)
         values = np.exp(np.maximum(logs, -700.0)) * (logs > -700.0)
         unit = np.exp(top - self.shift[objects]) * share[:, None]
 
@@ -236,16 +256,20 @@ class _Sums:
         corners = np.arange(len(means))[:, None, None]
         entries = objects * self.block.shape[1] + boxes.cell[:, None] * len(means) + corners
         total = self.block.reshape(-1)
-        tail = TAIL * np.exp(self.peak[objects] - self.shift[objects]) * share[:, None]
+        tail = (
+            self.accuracy.tail * np.exp(self.peak[objects] - self.shift[objects]) * share[:, None]
+        )
         allowed = self.accuracy.tol * np.maximum((total[entries] + means).mean(axis=0), tail)
 
         errors = axis_errors(values, free)
         wrong = errors.sum(axis=0) * unit > np.maximum(allowed, 1e-290)
-        suspect = self._may_hide_peak(logs, top, objects)
-        axis = (errors * (wrong | suspect)).sum(axis=-1).argmax(axis=0)
+        # Where no axis shows an error, the widest is halved.
+        axis = ((errors * (wrong | suspect)).sum(axis=-1) + 1e-9 * boxes.width).argmax(axis=0)
         width = boxes.width[axis, np.arange(len(axis))]
         divisible = width * self.accuracy.n_sub > 0.5**self.accuracy.max_depth
-        self._refuse_unfinished(boxes, wrong.any(axis=1) & ~divisible)
+        # Beside a pole the end nodes overstate the error, which is at most the box's own mass.
+        unfinished = wrong & (means.mean(axis=0) > allowed)
+        self._refuse_unfinished(boxes, unfinished.any(axis=1) & ~divisible)
         split = (wrong | suspect).any(axis=1) & divisible
         means[:, split] = 0.0
         np.add.at(total, entries.ravel(), means.ravel())
@@ -262,10 +286,24 @@ class _Sums:
         """Find boxes with low nodes that could have a peak between them; `logs` peak at zero."""
         spread = -logs.min(axis=0, initial=0.0, where=logs > _LOWEST)
         suspect = spread > SUSPICIOUS_SPREAD
-        suspect &= top + HEADROOM * spread > self.peak[objects] + np.log(TAIL)
+        suspect &= top + HEADROOM * spread > self.peak[objects] + np.log(self.accuracy.tail)
         suspect &= self.searched[objects] < SEARCH_BUDGET
         np.add.at(self.searched, objects[suspect], 1)
         return suspect
+
+    def _has_missed_peak(
+        self, logs: Array, top: Array, objects: Array, boxes: _Boxes, free: tuple[bool, ...]
+    ) -> Array:
+        """Find boxes whose nodes straddle the highest point that an earlier node has touched."""
+        box, lane = np.nonzero((top == self.peak[objects]) & (top > _LOWEST))
+        place = unit_nodes(free)[:, logs[:, box, lane].argmax(axis=0)]
+        self.peak_cell[objects[box, lane]] = boxes.cell[box]
+        self.peak_place[:, objects[box, lane]] = boxes.low[:, box] + boxes.width[:, box] * place
+        missed = (self.peak_cell[objects] == boxes.cell[:, None]) & ~self.failed[objects]
+        box, lane = np.nonzero(missed)
+        offset = self.peak_place[:, objects[box, lane]] - boxes.low[:, box]
+        missed[box, lane] = ((offset >= 0) & (offset <= boxes.width[:, box])).all(axis=0)
+        return missed & (top < self.peak[objects] - MISSED)
 
     def _refuse_unfinished(self, boxes: _Boxes, unfinished: Array) -> None:
         if unfinished.any():

@@ -23,6 +23,13 @@ _ERROR_PER_MISMATCH = 0.25
 
 
 @cache
+def unit_nodes(free: tuple[bool, ...]) -> Array:
+    """Return the product of `NODES` over the `free` axes, in shape (ndim, nodes)."""
+    axes = [NODES if is_free else np.zeros(1) for is_free in free]
+    return np.reshape(np.meshgrid(*axes, indexing="ij"), (len(free), -1))
+
+
+@cache
 def _moment_weights(free: tuple[bool, ...], order: int) -> Array:
     powers = np.arange(order + 1)[:, None]
     factors = [_WEIGHTS * NODES**powers if is_free else 0.0**powers for is_free in free]

@@ -86,6 +86,11 @@ class FromGaussian(Convertible):
             sigma = per_object(sigma, "sigma", ids, mean.shape)
             refuse(sigma < 0, sigma, "sigma is negative", "Use NaN for a missing measurement.")
         else:
+            if np.shape(cov)[-2:] != (ndim, ndim):
+                raise ValueError(
+                    f"cov has shape {np.shape(cov)}. Pass one ({ndim}, {ndim}) matrix or one for "
+                    "each object; for independent errors, pass sigma."
+                )
             cov = per_object(cov, "cov", ids, (len(mean), ndim, ndim))
             variance = np.diagonal(cov, axis1=1, axis2=2)
             refuse(variance < 0, variance, "cov has a negative variance", "Check its diagonal.")

@@ -12,12 +12,12 @@ from scipy.special import ndtr
 
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
-from binference.inputs.cubature import Accuracy, Integrand, Weight, grid_positions, integrate
+from binference.inputs.cubature import Accuracy, Integrand, Weight, integrate
 from binference.inputs.normal import REACH, NormalRows
 from binference.inputs.outside import OUTSIDE_HINT, is_lost
 from binference.inputs.points import extent
 from binference.inputs.source import Converted
-from binference.rows.build import CHUNK_ENTRIES, Chunk, assemble, row_max
+from binference.rows.build import CHUNK_ENTRIES, NEGLIGIBLE, Chunk, assemble, row_max
 
 SPARSE_SHARE = 0.15
 # Cubature looks within WINDOW sigma. If the mask, the range or a weight leaves less than
@@ -71,7 +71,9 @@ class GaussianSource:
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
         lost = self.distance(*extent(basis.bins))[1]
-        kept = replace(self, mean=np.where(lost[:, None], np.nan, self.mean)) if lost.any() else self
+        kept = (
+            replace(self, mean=np.where(lost[:, None], np.nan, self.mean)) if lost.any() else self
+        )
         rows = kept._rows(basis, weight)
         outside = 1 - kept._mass_inside(basis, rows if weight is None else None)
         return Converted(
@@ -131,7 +133,9 @@ class GaussianSource:
             line = Basis(Bins(edges, measure=cells.measures[axis]), order=basis.order)
             factors.append(marginal._chunks(line, None, sparse))
         corner = np.indices((corners,) * cells.ndim).reshape(cells.ndim, 1, -1)
-        on_axes = (grid_positions(cells)[:, :, None] * corners + corner).reshape(cells.ndim, -1)
+        on_axes = (np.array(cells.axis_index)[:, :, None] * corners + corner).reshape(
+            cells.ndim, -1
+        )
         columns = np.ravel_multi_index(tuple(on_axes), np.multiply(cells.shape, corners))
 
         def chunk(rows: slice) -> tuple[Matrix, Any]:
@@ -159,7 +163,9 @@ class GaussianSource:
             return block, log_scale
         block.data *= np.repeat(~wrong, np.diff(block.indptr))
         row, column = np.nonzero(better)
-        return block + csr_array((better[row, column], (index[row], column)), block.shape), log_scale
+        return block + csr_array(
+            (better[row, column], (index[row], column)), block.shape
+        ), log_scale
 
     def _cubature(self, basis: Basis, weight: Weight) -> tuple[Array, Array]:
         sigma = self.sigma.copy()
@@ -174,7 +180,10 @@ class GaussianSource:
         again = np.flatnonzero((log_seen < log_peak - DEFICIT) & ~np.isnan(self.mean).any(axis=1))
         if again.size:
             integrand = source.subset(again)._integrand()[0]
-            block[again], log_scale[again], _ = integrate(integrand, basis, weight, self.accuracy)
+            # On a line it is cheap to follow a steep row from far outside all the way down.
+            steep = weight is None and basis.cells.ndim == 1
+            accuracy = replace(self.accuracy, tail=NEGLIGIBLE) if steep else self.accuracy
+            block[again], log_scale[again], _ = integrate(integrand, basis, weight, accuracy)
         return block, log_scale
 
     def _integrand(self, window: float | None = None) -> tuple[Integrand, Array]:

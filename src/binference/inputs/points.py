@@ -45,8 +45,7 @@ def as_grid(bins: Any) -> Basis:
     if bins is None:
         raise TypeError("bins is missing. Pass Bins, such as Bins.linear(0, 3, 30), or a Basis.")
     basis = Basis.coerce(bins)
-    if not basis.bins.ordered:
-        raise ValueError("bins are categories, which have no positions. Pass bins with edges.")
+    basis.bins.require_ordered("A likelihood that is a function of the true value")
     return basis
 
 

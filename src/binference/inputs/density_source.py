@@ -1,0 +1,190 @@
+"""Functions and SciPy distributions as sources of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri_exp
+
+from binference._types import Array
+from binference.bins import Basis, Bins
+from binference.inputs.cubature import Accuracy, Integrand, Weight, integrate
+from binference.inputs.division import Divisor, divide, log_pdf
+from binference.inputs.outside import OUTSIDE_HINT, is_lost, outside_fraction
+from binference.inputs.points import extent
+from binference.inputs.source import Converted
+from binference.rows.build import CHUNK_ENTRIES, Chunk, assemble, exponentiate
+
+# A function is first evaluated on at least this many boxes in 1-D, and on three times as many for
+# each further axis. An object that is zero on all of them is sought on SEARCH times as many.
+FIRST_BOXES, SEARCH = 128, 64
+FUNCTION_HINT = (
+    "A function gives an empty row if it returns NaN or inf, or is zero wherever it was evaluated. "
+    "For very narrow peaks, return logs with log=True, or raise n_sub."
+)
+
+
+@dataclass(frozen=True)
+class _Densities:
+    """What the sources of `from_density` share. With `n_sub` None it follows from the bins."""
+
+    divisor: Divisor
+    accuracy: Accuracy
+    n_sub: int | None
+
+    def _integrate(self, integrand: Integrand, basis: Basis, weight: Weight) -> tuple[Array, Array]:
+        """Integrate the likelihoods, given the `integrand` of the input."""
+        cells = basis.cells
+        first = np.ceil((FIRST_BOXES * 3 ** (cells.ndim - 1) / cells.K) ** (1 / cells.ndim))
+        accuracy = replace(self.accuracy, n_sub=int(first) if self.n_sub is None else self.n_sub)
+        integrand = self._divided(integrand)
+        block, log_scale, log_peak = integrate(integrand, basis, weight, accuracy)
+        unseen = np.flatnonzero(log_peak == -np.inf)
+        if unseen.size and self.n_sub is None:
+            finer = replace(accuracy, n_sub=accuracy.n_sub * round(SEARCH ** (1 / cells.ndim)))
+            found = integrate(integrand.subset(unseen), basis, weight, finer)
+            block[unseen], log_scale[unseen] = found.block, found.log_scale
+        return block, log_scale
+
+    def _divided(self, integrand: Integrand) -> Integrand:
+        prior, everyone = self.divisor.prior, np.arange(integrand.n)
+        if prior is None:
+            return integrand
+
+        def log_f(z: Array, objects: Array) -> Array:
+            logs = integrand.log_f(z, objects)
+            if not integrand.shared:
+                return divide(logs, log_pdf(prior, z, objects))
+            owners = everyone if self.divisor.per_object else everyone[:1]
+            points = z.reshape(-1, 1, *z.shape[2:]).repeat(len(owners), axis=1)
+            return divide(logs, log_pdf(prior, points, owners).reshape(*z.shape[:2], -1))
+
+        return replace(integrand, log_f=log_f)
+
+    def _converted(self, n: int, basis: Basis, chunk: Chunk, sparse: bool = False) -> Converted:
+        rows = assemble(n, basis.n_pieces, chunk, sparse=sparse)
+        converted = Converted(*rows, meta={"constructor": "from_density"}, empty_hint=FUNCTION_HINT)
+        return self.divisor.finish(converted, basis)
+
+
+@dataclass(frozen=True)
+class FunctionSource(_Densities):
+    """A function of the true value for each object."""
+
+    integrand: Integrand
+
+    def subset(self, index: Array) -> FunctionSource:
+        """Return the source of the objects at `index`."""
+        integrand = self.integrand.subset(index)
+        return replace(self, integrand=integrand, divisor=self.divisor.subset(index))
+
+    def rows(self, basis: Basis, weight: Weight) -> tuple[Array, Array]:
+        """Return a dense block of all the rows, and their log scale."""
+        return self._integrate(self.integrand, basis, weight)
+
+    def convert(self, basis: Basis, weight: Weight = None) -> Converted:
+        """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
+        n = self.integrand.n
+        whole = self.rows(basis, weight) if self.integrand.shared and n else None
+
+        def chunk(rows: slice) -> tuple[Array, Array]:
+            if whole is not None:
+                return whole[0][rows], whole[1][rows]
+            return self.subset(np.arange(rows.start, rows.stop)).rows(basis, weight)
+
+        sparse = self.integrand.exact is not None and n * basis.n_pieces > CHUNK_ENTRIES
+        return self._converted(n, basis, chunk, sparse)
+
+
+@dataclass(frozen=True)
+class DistributionSource(_Densities):
+    """A `Density` that holds a univariate SciPy family, with parameters for `n` objects."""
+
+    density: Any
+    n: int
+
+    def subset(self, index: Array) -> DistributionSource:
+        """Return the source of the objects at `index`."""
+        density, divisor = self.density.subset(index), self.divisor.subset(index)
+        return replace(self, density=density, divisor=divisor, n=len(index))
+
+    def _each(self, method: str, *arguments: float) -> Array:
+        values = getattr(self.density.family, method)(*arguments, **self.density.parameters)
+        return np.broadcast_to(values, self.n)
+
+    def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """Return how many sigma each object is outside a range, and whether that loses it."""
+        log_inside = self.density.log_masses(Bins([low[0], high[0]]))[..., 0]
+        sigmas = np.broadcast_to(-ndtri_exp(np.minimum(log_inside, 0.0)), self.n)
+        centres = np.broadcast_to(self.density.parameters.get("loc", 0.0), self.n)
+        return sigmas, is_lost(sigmas, centres)
+
+    def outside(self, bins: Bins) -> Array:
+        """Return each distribution's mass outside the bins."""
+        return outside_fraction(lambda z: self._each("cdf", z), bins)
+
+    def rows(self, basis: Basis, weight: Weight) -> tuple[Array, Array]:
+        """Return a dense block of all the rows, and their log scale."""
+        log_prior = self.divisor.log_cell_masses(basis) if weight is None else None
+        if log_prior is not None:
+            log_masses = self.density.log_masses(basis.cells)
+            log_masses = np.broadcast_to(log_masses, (self.n, basis.n_pieces))
+            block, log_scale = exponentiate(divide(log_masses, log_prior))
+        else:
+            support = self.density.family.support(**self.density.parameters)
+            low, high = (np.broadcast_to(end, self.n)[:, None] for end in support)
+            integrand = Integrand(self._log_pdf, self.n, window=(low, high))
+            block, log_scale = self._integrate(integrand, basis, weight)
+        block[self.distance(*extent(basis.bins))[1]] = 0.0
+        return block, log_scale
+
+    def _log_pdf(self, z: Array, objects: Array) -> Array:
+        return log_pdf(self.density, z, objects)
+
+    def convert(self, basis: Basis, weight: Weight = None) -> Converted:
+        """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
+
+        def chunk(rows: slice) -> tuple[Array, Array]:
+            return self.subset(np.arange(rows.start, rows.stop)).rows(basis, weight)
+
+        converted = self._converted(self.n, basis, chunk)
+        outside = {"outside_fraction": self.outside(basis.bins)}
+        return replace(converted, per_object=outside, empty_hint=OUTSIDE_HINT)
+
+
+@dataclass(frozen=True)
+class ListSource(_Densities):
+    """A separate source for each object."""
+
+    entries: tuple[FunctionSource | DistributionSource, ...]
+
+    def subset(self, index: Array) -> ListSource:
+        """Return the source of the objects at `index`."""
+        entries = tuple(self.entries[i] for i in index)
+        return replace(self, entries=entries, divisor=self.divisor.subset(index))
+
+    def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """Return how many sigma each object is outside a range, and whether that loses it."""
+        sigmas, lost = np.zeros(len(self.entries)), np.zeros(len(self.entries), bool)
+        for i, entry in enumerate(self.entries):
+            if isinstance(entry, DistributionSource):
+                sigmas[i : i + 1], lost[i : i + 1] = entry.distance(low, high)
+        return sigmas, lost
+
+    def convert(self, basis: Basis, weight: Weight = None) -> Converted:
+        """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
+
+        def chunk(rows: slice) -> tuple[Array, Array]:
+            found = [entry.rows(basis, weight) for entry in self.entries[rows]]
+            return np.vstack([row[0] for row in found]), np.hstack([row[1] for row in found])
+
+        converted = self._converted(len(self.entries), basis, chunk)
+        known = [
+            e.outside(basis.bins)[0] for e in self.entries if isinstance(e, DistributionSource)
+        ]
+        if len(known) < len(self.entries):
+            return converted
+        outside = {"outside_fraction": np.array(known)}
+        return replace(converted, per_object=outside, empty_hint=OUTSIDE_HINT)

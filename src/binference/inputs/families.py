@@ -1,0 +1,185 @@
+"""Poisson, binomial and Student-t measurements as sources of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.special import betainc, betaln, gammainc, gammaln, kl_div, stdtr, xlogy
+
+from binference._types import Array
+from binference.bins import Basis
+from binference.inputs.cubature import Accuracy, Integrand, Weight, integrate
+from binference.inputs.outside import OUTSIDE_HINT, is_lost, outside_fraction
+from binference.inputs.points import extent
+from binference.inputs.source import Converted
+from binference.rows.build import assemble
+
+
+@dataclass(frozen=True)
+class Family:
+    """Likelihoods with one peak. `data` has a row per parameter and a column per object."""
+
+    data: Array
+    accuracy: Accuracy
+
+    constructor: ClassVar[str]
+    domain: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+
+    def _mode(self) -> Array:
+        """Return where each likelihood peaks; any value if it is flat."""
+        raise NotImplementedError
+
+    def _log_peak(self) -> Array:
+        raise NotImplementedError
+
+    def _log_drop(self, z: Array) -> Array:
+        """Return the log of the peak over the likelihood at `z`, whose last axis is objects."""
+        raise NotImplementedError
+
+    def _cdf(self, z: float) -> Array:
+        """Return the share of each likelihood's integral that lies below `z`."""
+        raise NotImplementedError
+
+    def _exact(self) -> Array:
+        """Return the values that are measured without error, and NaN for the others."""
+        return np.full(len(self), np.nan)
+
+    def _flat(self) -> Array:
+        """Tell which objects have no exposure, trials or precision."""
+        return self.data[1] == 0
+
+    def __len__(self) -> int:
+        return self.data.shape[1]
+
+    def subset(self, index: Any) -> Self:
+        """Return the source of the objects at `index`."""
+        return replace(self, data=self.data[:, index])
+
+    def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """Return how many sigma each object is outside a range, and whether that loses it."""
+        if low[0] < self.domain[0] or high[0] > self.domain[1]:
+            raise ValueError(
+                f"The bins or points run from {low[0]:g} to {high[0]:g}, but in {self.constructor} "
+                f"the true value lies between {self.domain[0]:g} and {self.domain[1]:g}."
+            )
+        with np.errstate(all="ignore"):
+            mode = self._mode()
+            sigmas = np.sqrt(2 * np.abs(self._log_drop(np.clip(mode, low, high))))
+        sigmas[(self._exact() < low) | (self._exact() > high)] = np.inf
+        return sigmas, is_lost(sigmas, self.data[0])
+
+    def log_at(self, points: Array) -> Array:
+        """Return (N, points) log-likelihoods, with ``+inf`` where an exact value is met."""
+        exact = self._exact()[:, None]
+        with np.errstate(all="ignore"):
+            logs = (self._log_peak() - self._log_drop(points[:, None])).T
+        return np.where(np.isnan(exact), logs, np.where(exact == points, np.inf, -np.inf))
+
+    def convert(self, basis: Basis, weight: Weight = None) -> Converted:
+        """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
+        lost = self.distance(*extent(basis.bins))[1]
+
+        def chunk(rows: slice) -> tuple[Array, Array]:
+            # Counts repeat, and equal data give equal rows.
+            data = np.where(lost[rows], np.nan, self.data[:, rows])
+            distinct, copies = np.unique(data, axis=1, return_inverse=True)
+            block, log_scale = replace(self, data=distinct)._rows(basis, weight)
+            return block[copies.ravel()], log_scale[copies.ravel()]
+
+        with np.errstate(all="ignore"):
+            outside = outside_fraction(self._cdf, basis.bins)
+        exact = self._exact()
+        outside = np.where(np.isnan(exact), outside, ~basis.bins.contains(exact))
+        return Converted(
+            *assemble(len(self), basis.n_pieces, chunk, row_size=basis.n_pieces // 8),
+            per_object={"outside_fraction": np.where(self._flat(), 0.0, outside)},
+            meta={"constructor": self.constructor},
+            empty_hint=OUTSIDE_HINT,
+        )
+
+    def _rows(self, basis: Basis, weight: Weight) -> tuple[Array, Array]:
+        def log_f(z: Array, objects: Array) -> Array:
+            return -self.subset(objects)._log_drop(z)
+
+        integrand = Integrand(log_f, len(self), self._exact()[:, None])
+        block, log_scale, _ = integrate(integrand, basis, weight, self.accuracy)
+        with np.errstate(all="ignore"):
+            return block, log_scale + np.nan_to_num(self._log_peak())
+
+
+def _log_poisson_peak(count: Array) -> Array:
+    return xlogy(count, count) - count - gammaln(count + 1)
+
+
+class Poisson(Family):
+    """Data: count and exposure. The true value is a rate."""
+
+    constructor = "from_poisson"
+    domain = (0.0, np.inf)
+
+    def _mode(self) -> Array:
+        return np.nan_to_num(self.data[0] / self.data[1])
+
+    def _log_peak(self) -> Array:
+        return _log_poisson_peak(self.data[0])
+
+    def _log_drop(self, z: Array) -> Array:
+        return kl_div(self.data[0], self.data[1] * z)
+
+    def _cdf(self, z: float) -> Array:
+        return gammainc(self.data[0] + 1, self.data[1] * z)
+
+
+class Binomial(Family):
+    """Data: successes and trials. The true value is a probability."""
+
+    constructor = "from_binomial"
+    domain = (0.0, 1.0)
+
+    # A binomial is two Poisson counts, given their sum.
+    def _mode(self) -> Array:
+        return np.nan_to_num(self.data[0] / self.data[1])
+
+    def _log_peak(self) -> Array:
+        successes, trials = self.data
+        parts = _log_poisson_peak(successes) + _log_poisson_peak(trials - successes)
+        return parts - _log_poisson_peak(trials)
+
+    def _log_drop(self, z: Array) -> Array:
+        successes, trials = self.data
+        return kl_div(successes, trials * z) + kl_div(trials - successes, trials * (1 - z))
+
+    def _cdf(self, z: float) -> Array:
+        successes, trials = self.data
+        return betainc(successes + 1, trials - successes + 1, z)
+
+
+class StudentT(Family):
+    """Data: value, scale and degrees of freedom."""
+
+    constructor = "from_student_t"
+
+    def _mode(self) -> Array:
+        return self.data[0]
+
+    def _exact(self) -> Array:
+        return np.where(self.data[1] == 0, self.data[0], np.nan)
+
+    def _flat(self) -> Array:
+        return self.data[1] == np.inf
+
+    def _log_peak(self) -> Array:
+        _, scale, df = self.data
+        log_peak = -betaln(df / 2, 0.5) - np.log(df) / 2 - np.log(scale)
+        return np.where((scale == 0) | (scale == np.inf), 0.0, log_peak)
+
+    def _log_drop(self, z: Array) -> Array:
+        value, scale, df = self.data
+        offset = (z - value) / np.where(scale == 0, np.inf, scale)
+        return (df + 1) / 2 * np.log1p(offset**2 / df)
+
+    def _cdf(self, z: float) -> Array:
+        value, scale, df = self.data
+        return stdtr(df, (z - value) / scale)

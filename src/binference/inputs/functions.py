@@ -1,0 +1,88 @@
+"""The two ways in which a user's function can describe the objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from binference._checks import as_count, as_float
+from binference._types import Array
+from binference.bins import Bins
+from binference.inputs.arguments import per_object
+from binference.inputs.cubature import Integrand
+from binference.inputs.objects import align
+
+
+def elementwise(
+    f: Callable[..., Any], log: bool, args: tuple[Any, ...], ids: Array | None, exact: Array | None
+) -> Integrand:
+    """Wrap ``f(z, *args)``, whose arguments have an entry per object or are single numbers."""
+    columns = [_own(align(arg, ids, "args"), f"args[{i}]") for i, arg in enumerate(args)]
+    lengths = {len(a) for a in (*columns, exact) if a is not None and a.ndim}
+    if len(lengths) > 1:
+        raise ValueError(
+            f"args and exact have the lengths {sorted(lengths)}. Give each an entry per object."
+        )
+
+    def log_f(z: Array, objects: Array) -> Array:
+        chosen = (column[objects] if column.ndim else column for column in columns)
+        return _as_logs(f, log, z.shape[:2], z, *chosen)
+
+    return Integrand(log_f, lengths.pop() if lengths else 1, exact)
+
+
+def all_at_once(f: Callable[..., Any], log: bool, bins: Bins) -> Integrand:
+    """Wrap ``f(z)``, which gives a row per object, or a value per object for a single z."""
+    with np.errstate(all="ignore"):
+        shape = np.shape(f(bins.centers[:1].copy()))
+    n = shape[0] if shape else 1
+    one_z = len(shape) == 1 and n > 1 and bins.ndim == 1
+
+    def log_f(z: Array, objects: Array) -> Array:
+        points = z.reshape(-1, *z.shape[2:])
+        if one_z:
+            logs = _as_logs(f, log, (len(points), n), points[:, None])
+        else:
+            logs = _as_logs(f, log, (n, len(points)), points).T
+        return logs.reshape(*z.shape[:2], n)
+
+    return Integrand(log_f, n, shared=True)
+
+
+def exact_values(exact: Any, ndim: int, ids: Array | None, missing: str) -> Array:
+    """Return (N, ndim) values, NaN on the axes to integrate, from a dict of axis to values."""
+    if not isinstance(exact, Mapping) or not exact:
+        raise TypeError("exact must be a dict from an axis to its values, such as {0: colour}.")
+    n = np.size(next(iter(exact.values())))
+    table = np.full((n, ndim), np.nan)
+    for axis, given in exact.items():
+        if as_count(axis, "An axis of exact", 0) >= ndim:
+            raise ValueError(f"exact names axis {axis}, but the bins have axes 0 to {ndim - 1}.")
+        values = per_object(given, f"exact[{axis}]", ids, (n,))
+        # An infinite value lies in no bin, which gives an empty row.
+        table[:, axis] = np.where(np.isnan(values) & (missing == "error"), np.inf, values)
+    return table
+
+
+def _own(values: Any, name: str) -> Array:
+    """Copy an argument. Integers stay integers, since they may serve as indices."""
+    floats = as_float(values, name)
+    whole = np.asarray(values).dtype.kind in "iub" and not np.isnan(floats).any()
+    return np.array(values) if whole else floats.copy()
+
+
+def _as_logs(f: Callable[..., Any], log: bool, shape: tuple[int, ...], *arguments: Array) -> Array:
+    """Call a user's function, check what it returns, and give the logs in `shape`."""
+    values = np.asarray(f(*arguments), float)
+    if values.shape != shape and values.shape not in ((), shape[-1:]):
+        raise ValueError(
+            f"f returned shape {values.shape} for z of shape {arguments[0].shape}, where {shape} "
+            "was expected. See from_density for the two ways to write f."
+        )
+    if not log and np.any(values < 0):
+        if np.nanmin(values) < -1e-12 * max(1.0, np.nanmax(values)):
+            raise ValueError(f"f returned {np.nanmin(values):.6g}. For logs, pass log=True.")
+        values = np.maximum(values, 0.0)
+    return np.broadcast_to(values if log else np.log(values), shape)
