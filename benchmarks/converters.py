@@ -1,11 +1,14 @@
 """Time and peak memory of the converters: python benchmarks/converters.py [--scale 0.1].
 
-A floor is the one NumPy or SciPy call that a plain implementation could not do without.
+A floor is the one NumPy or SciPy call that a plain implementation could not do without. The memory
+ratio is only meaningful for outputs far above the few MB of working space.
 """
 
 import argparse
+import multiprocessing
+import resource
+import sys
 import time
-import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -17,6 +20,7 @@ from binference.bins import Basis, Bins
 from binference.inputs import Likelihoods
 
 BINS = Bins.linear(0, 3, 100)
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def seconds(call, repeats):
@@ -30,13 +34,27 @@ def seconds(call, repeats):
 
 
 def memory(call):
-    """Return the bytes of the rows that `call` makes, and its peak allocation."""
-    tracemalloc.start()
-    values = call().values
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    parts = (values.data, values.indices, values.indptr) if sparse.issparse(values) else (values,)
-    return sum(part.nbytes for part in parts), peak
+    """Return the bytes of the rows that `call` makes, and how far it raises the resident memory.
+
+    It runs in a forked process, which starts with a new high-water mark. tracemalloc would count
+    a sparse matrix twice while it grows in place.
+    """
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+
+    def measure():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        rows = call().values
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+        parts = (rows.data, rows.indices, rows.indptr) if sparse.issparse(rows) else (rows,)
+        results.put((sum(part.nbytes for part in parts), peak * RSS_UNIT))
+
+    process = context.Process(target=measure)
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise RuntimeError(f"The memory measurement ended with code {process.exitcode}.")
+    return results.get()
 
 
 def measured(rng, n, noise):
@@ -102,9 +120,9 @@ def main():
     print(f"{'':30}{'N':>10}{'seconds':>10}{'/ floor':>10}{'output MB':>11}{'peak / output':>15}")
     for cases in (cases_with_floors, other_cases):
         for name, n, convert, floor in cases(rng, options.scale):
+            size, peak = memory(convert)
             elapsed = seconds(convert, options.repeats)
             ratio = "" if floor is None else f"{elapsed / seconds(floor, options.repeats):.2f}"
-            size, peak = memory(convert)
             print(
                 f"{name:30}{n:10,}{elapsed:10.3f}{ratio:>10}{size / 1e6:11.1f}{peak / size:15.2f}"
             )

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +59,13 @@ def test_the_interim_prior_is_divided_out_within_the_bins(name, prior):
     for form in ("args", "rows", "frozen", "list"):
         lk = from_density(bins=basis, interim=interim, interim_representation="mass", **FORMS[form])
         assert_rows(lk, expected)
+
+
+@pytest.mark.parametrize("form", ["args", "one z", "frozen"])
+def test_a_subset_survives_pickling(form):
+    lk, finer = from_density(bins=UNIT, interim="flat", **FORMS[form]), Basis(UNIT, order=1)
+    restored = pickle.loads(pickle.dumps(lk[1:]))
+    assert_rows(restored.on_basis(finer), absolute(lk.on_basis(finer))[1:])
 
 
 def test_where_the_prior_is_zero_the_likelihood_is_unknown():

@@ -82,6 +82,9 @@ def test_zero_truncation_is_a_selection_on_the_measurement():
         lk = Likelihoods.from_poisson(np.arange(1, 30), bins, selection=selection)
     tilt, efficiency = lk.selection.on_pieces(lk.basis)
     np.testing.assert_allclose((absolute(lk) * tilt).sum(axis=0) / efficiency, 1, rtol=1e-5)
+    rates = np.array([0.5, 2.0, 7.0])
+    lk = Likelihoods.from_poisson([1, 4], points=rates, selection=selection)
+    np.testing.assert_allclose(lk.selection.on_pieces(lk.basis)[1], -np.expm1(-rates))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import NamedTuple
 
@@ -78,15 +79,13 @@ class Integrand:
 
     def subset(self, index: Array) -> Integrand:
         """Return the likelihoods of the objects at the integer positions `index`."""
-
-        def log_f(z: Array, objects: Array) -> Array:
-            return (
-                self.log_f(z, objects)[..., index] if self.shared else self.log_f(z, index[objects])
-            )
-
+        log_f = partial(self._log_f_of, index)
         exact = None if self.exact is None else self.exact[index]
         window = None if self.window is None else (self.window[0][index], self.window[1][index])
         return Integrand(log_f, len(index), exact, window, self.shared)
+
+    def _log_f_of(self, index: Array, z: Array, objects: Array) -> Array:
+        return self.log_f(z, objects)[..., index] if self.shared else self.log_f(z, index[objects])
 
 
 class Integrals(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -190,13 +191,18 @@ def _read(f: Any, log: bool, bins: Bins) -> Density | Integrand:
         return all_at_once(f, log, bins)
     density = Density.coerce(f, bins, name="f")
     if hasattr(density, "family"):
+        if bins.ndim != 1:
+            raise ValueError(
+                f"f is a distribution of one variable, but the bins have {bins.ndim} axes. Pass "
+                "multivariate distributions or a function."
+            )
         return density
+    return all_at_once(partial(_log_pdf_rows, f), True, bins)
 
-    def log_pdf(z: Array) -> Array:
-        values = f.logpdf(z[:, None] if bins.ndim == 1 else z)
-        return np.reshape(values, (len(z), -1)).T
 
-    return all_at_once(log_pdf, True, bins)
+def _log_pdf_rows(distribution: Any, z: Array) -> Array:
+    values = distribution.logpdf(z[:, None] if z.ndim == 1 else z)
+    return np.reshape(values, (len(z), -1)).T
 
 
 def _count(entry: Density | Integrand) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,14 @@ def elementwise(
         raise ValueError(
             f"args and exact have the lengths {sorted(lengths)}. Give each an entry per object."
         )
+    return Integrand(partial(_by_element, f, log, columns), lengths.pop() if lengths else 1, exact)
 
-    def log_f(z: Array, objects: Array) -> Array:
-        chosen = (column[objects] if column.ndim else column for column in columns)
-        return _as_logs(f, log, z.shape[:2], z, *chosen)
 
-    return Integrand(log_f, lengths.pop() if lengths else 1, exact)
+def _by_element(
+    f: Callable[..., Any], log: bool, columns: list[Array], z: Array, objects: Array
+) -> Array:
+    chosen = (column[objects] if column.ndim else column for column in columns)
+    return _as_logs(f, log, z.shape[:2], z, *chosen)
 
 
 def all_at_once(f: Callable[..., Any], log: bool, bins: Bins) -> Integrand:
@@ -39,16 +42,16 @@ def all_at_once(f: Callable[..., Any], log: bool, bins: Bins) -> Integrand:
         shape = np.shape(f(bins.centers[:1].copy()))
     n = shape[0] if shape else 1
     one_z = len(shape) == 1 and n > 1 and bins.ndim == 1
+    return Integrand(partial(_for_all, f, log, n, one_z), n, shared=True)
 
-    def log_f(z: Array, objects: Array) -> Array:
-        points = z.reshape(-1, *z.shape[2:])
-        if one_z:
-            logs = _as_logs(f, log, (len(points), n), points[:, None])
-        else:
-            logs = _as_logs(f, log, (n, len(points)), points).T
-        return logs.reshape(*z.shape[:2], n)
 
-    return Integrand(log_f, n, shared=True)
+def _for_all(f: Callable[..., Any], log: bool, n: int, one_z: bool, z: Array, _: Array) -> Array:
+    points = z.reshape(-1, *z.shape[2:])
+    if one_z:
+        logs = _as_logs(f, log, (len(points), n), points[:, None])
+    else:
+        logs = _as_logs(f, log, (n, len(points)), points).T
+    return logs.reshape(*z.shape[:2], n)
 
 
 def exact_values(exact: Any, ndim: int, ids: Array | None, missing: str) -> Array:

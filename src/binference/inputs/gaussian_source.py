@@ -12,6 +12,7 @@ from scipy.special import ndtr
 
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
+from binference.inputs.bivariate import MIN_PEAK, bivariate_masses
 from binference.inputs.cubature import Accuracy, Integrand, Weight, integrate
 from binference.inputs.normal import REACH, NormalRows
 from binference.inputs.outside import OUTSIDE_HINT, is_lost
@@ -74,11 +75,14 @@ class GaussianSource:
         kept = (
             replace(self, mean=np.where(lost[:, None], np.nan, self.mean)) if lost.any() else self
         )
-        rows = kept._rows(basis, weight)
-        outside = 1 - kept._mass_inside(basis, rows if weight is None else None)
+        if self.correlation is None and basis.bins.mask is None:
+            inside, rows = kept._mass_in_range(basis.bins), kept._rows(basis, weight)
+        else:
+            rows = kept._rows(basis, weight)
+            inside = kept._mass_in_bins(basis, rows if weight is None else None)
         return Converted(
             *rows,
-            per_object={"outside_fraction": np.clip(outside, 0.0, 1.0)},
+            per_object={"outside_fraction": 1 - np.clip(inside, 0.0, 1.0, out=inside)},
             meta={"constructor": self.constructor},
             empty_hint=HINT,
         )
@@ -104,11 +108,14 @@ class GaussianSource:
     def _chunks(self, basis: Basis, weight: Weight, sparse: bool) -> Chunk:
         """Choose the fastest way to the rows."""
         cells = basis.cells
+        linear = all(measure.is_linear for measure in cells.measures)
         if weight is None and self.correlation is None:
             if cells.ndim > 1 or cells.mask is not None:
                 return self._product_chunks(basis, sparse)
-            if cells.measures[0].is_linear:
+            if linear:
                 return self._closed_form_chunks(basis, sparse)
+        elif weight is None and linear and (cells.ndim, basis.order) == (2, 0):
+            return self._bivariate_chunks(basis)
 
         def chunk(rows: slice) -> tuple[Matrix, Array]:
             block, log_scale = self.subset(rows)._cubature(basis, weight)
@@ -117,10 +124,23 @@ class GaussianSource:
         return chunk
 
     def _closed_form_chunks(self, basis: Basis, sparse: bool) -> Chunk:
-        normal = NormalRows(self.mean[:, 0], self.sigma[:, 0], basis.cells.edges[0], basis.order)
+        normal = NormalRows(basis.cells.edges[0], basis.order)
 
         def chunk(rows: slice) -> tuple[Matrix, Any]:
-            return self._repair(normal.block(rows, sparse), 0.0, rows, ~normal.regular[rows], basis)
+            block, wrong = normal.block(self.mean[rows, 0], self.sigma[rows, 0], sparse)
+            return self._repair(block, 0.0, rows, wrong, basis)
+
+        return chunk
+
+    def _bivariate_chunks(self, basis: Basis) -> Chunk:
+        assert self.correlation is not None
+        rho = self.correlation[:, 0, 1]
+
+        def chunk(rows: slice) -> tuple[Matrix, Any]:
+            block = bivariate_masses(self.mean[rows], self.sigma[rows], rho[rows], basis.cells)
+            inaccurate = row_max(block) < MIN_PEAK
+            block.data /= basis.cells.volumes[block.indices]
+            return self._repair(block, 0.0, rows, inaccurate, basis)
 
         return chunk
 
@@ -214,21 +234,23 @@ class GaussianSource:
             bounds = (self.mean - reach, self.mean + reach)
         return Integrand(log_f, len(self), exact, bounds), log_peak
 
-    def _mass_inside(self, basis: Basis, rows: tuple[Matrix, Array] | None) -> Array:
+    def _mass_in_range(self, bins: Bins) -> Array:
+        """Return the mass of independent axes between the outer edges; unmeasured ones count 1."""
+        low, high = extent(bins)
+        with np.errstate(all="ignore"):
+            mass = ndtr((high - self.mean) / self.sigma) - ndtr((low - self.mean) / self.sigma)
+        mass[(self.sigma == np.inf) | (self.sigma == 0)] = 1.0
+        return np.where(np.isnan(self.mean[:, 0]), 0.0, mass.prod(axis=1))
+
+    def _mass_in_bins(self, basis: Basis, rows: tuple[Matrix, Array] | None) -> Array:
         """Return each Gaussian's mass in the bins, from its unweighted `rows` if they tell it."""
         cells = basis.cells
         low, high = extent(cells)
-        unmeasured = self.sigma == np.inf
-        if self.correlation is None and cells.mask is None:
-            with np.errstate(all="ignore"):
-                mass = ndtr((high - self.mean) / self.sigma) - ndtr((low - self.mean) / self.sigma)
-            mass[unmeasured | (self.sigma == 0)] = 1.0
-            return mass.prod(axis=1) * ~np.isnan(self.mean[:, 0])
         if rows is None or not all(measure.is_linear for measure in cells.measures):
             basis = Basis.coerce(Bins.grid(*basis.bins.edges, mask=basis.bins.mask))
             rows = self._rows(basis, None)
         volumes = basis.cells.volumes[basis.piece_cell] * basis.cells.K / basis.n_pieces
-        flat_length = np.where(unmeasured, high - low, 1.0).prod(axis=1)
+        flat_length = np.where(self.sigma == np.inf, high - low, 1.0).prod(axis=1)
         return np.exp(rows[1]) * (rows[0] @ volumes) / flat_length
 
 

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from scipy.special import erfc
 
 from binference._types import Array, Matrix
+from binference.bins.edges import Locator
 
 REACH = 8.6  # in sigma: where the density has fallen to 1e-16 of its peak
 MAX_DISTANCE = 25.0  # in sigma: further out, the tail areas come near underflow
@@ -17,47 +18,41 @@ MAX_WINDOW_SHARE = 0.6
 
 
 class NormalRows:
-    """The rows of the objects that are `regular`; the others' rows are meaningless.
+    """Makes rows on the cells between `edges`, with pieces of the given `order`."""
 
-    Attributes
-    ----------
-    regular : ndarray of bool of shape (N,)
-        False where the closed form is inaccurate or undefined.
-    """
-
-    def __init__(self, mean: Array, sigma: Array, edges: Array, order: int) -> None:
-        direction = np.sign(edges[-1] - edges[0])
-        self.edges, mean = direction * edges, direction * mean
-        self.order, widths = order, np.diff(self.edges)
+    def __init__(self, edges: Array, order: int) -> None:
+        self.direction = np.sign(edges[-1] - edges[0])
+        self.edges, self.order = self.direction * edges, order
+        self.locate, self.widths = Locator(self.edges), np.diff(self.edges)
         # The kernel gives twice the masses. The padding meets the entry between two objects.
-        self.per_width = np.append(0.5 / widths, 0.0)
-        distance = np.abs(mean - np.clip(mean, self.edges[0], self.edges[-1]))
-        self.regular = distance / MAX_DISTANCE < sigma
-        self.regular &= (sigma < widths.min() / MIN_WIDTH[order]) & (sigma > 1e-100 * widths.max())
-        self.mean = np.where(self.regular, mean, self.edges[0])
-        self.sigma = np.where(self.regular, sigma, widths[0] / REACH)
-        self.distance = np.where(self.regular, distance, 0.0)
+        self.per_width = np.append(0.5 / self.widths, 0.0)
 
-    def block(self, rows: slice, sparse: bool) -> Matrix:
-        """Return the rows of a slice of the objects."""
-        mean, sigma, edges = self.mean[rows], self.sigma[rows], self.edges
-        reach = np.hypot(self.distance[rows], REACH * sigma)
-        covered = np.minimum(mean + reach, edges[-1]) - np.maximum(mean - reach, edges[0])
+    def block(self, mean: Array, sigma: Array, sparse: bool) -> tuple[Matrix, Array]:
+        """Return the rows, and which of them are meaningless as the closed form fails there."""
+        mean, edges = self.direction * mean, self.edges
+        distance = np.abs(mean - np.clip(mean, edges[0], edges[-1]))
+        regular = distance / MAX_DISTANCE < sigma
+        regular &= sigma < self.widths.min() / MIN_WIDTH[self.order]
+        regular &= sigma > 1e-14 * np.abs(mean) + 1e-100 * self.widths.max()
+        mean, distance = np.where(regular, mean, edges[0]), np.where(regular, distance, 0.0)
+        sigma = np.where(regular, sigma, self.widths[0] / REACH)
+        reach = sigma * np.sqrt((distance / sigma) ** 2 + REACH**2)
+        low, high = np.maximum(mean - reach, edges[0]), np.minimum(mean + reach, edges[-1])
         scale = np.sqrt(0.5) / sigma
-        if sparse or covered.mean() < MAX_WINDOW_SHARE * (edges[-1] - edges[0]):
-            block = self._within_reach(mean, scale, reach)
-            return block if sparse else block.toarray()
+        if sparse or (high - low).mean() < MAX_WINDOW_SHARE * (edges[-1] - edges[0]):
+            block = self._within_reach(mean, scale, low, high)
+            return block if sparse else block.toarray(), ~regular
         x = edges - mean[:, None]
         x *= scale[:, None]
         masses = _doubled_masses(x.ravel(), self.order).reshape(*x.shape, -1)
         masses *= self.per_width[:, None]
-        return masses[:, :-1].reshape(len(x), -1)
+        return masses[:, :-1].reshape(len(x), -1), ~regular
 
-    def _within_reach(self, mean: Array, scale: Array, reach: Array) -> Matrix:
+    def _within_reach(self, mean: Array, scale: Array, low: Array, high: Array) -> Matrix:
         """Evaluate only the edges near each object, laid end to end in one array."""
         cells, pieces = len(self.edges) - 1, self.order + 1
-        first = np.searchsorted(self.edges[1:-1], mean - reach, side="left")
-        counts = np.searchsorted(self.edges[1:-1], mean + reach, side="right") + 2 - first
+        first = self.locate(low)
+        counts = self.locate(high) + 2 - first
         ends = np.cumsum(counts)
         edge = np.arange(ends[-1]) + np.repeat(first - (ends - counts), counts)
         x = self.edges[edge]
@@ -78,15 +73,16 @@ def _doubled_masses(x: Array, order: int) -> Array:
     """Integrate ``2 exp(-x**2) / sqrt(pi)`` from each x to the next, in shape (len(x), order + 1).
 
     For order 1 the integrand is multiplied by 2 (1 - t) and by 2 t, where t runs from 0 to 1.
-    Intervals that do not rise give finite numbers without meaning.
+    Intervals that do not rise give finite numbers without meaning. For order 0, x is overwritten.
     """
-    # erf(x) = sign(x) - tail. Differencing the two terms apart keeps both tails accurate.
-    tail = np.abs(x)
-    np.copysign(erfc(tail, out=tail), x, out=tail)
-    mass = np.zeros(len(x))
-    np.subtract(tail[:-1], tail[1:], out=mass[:-1])
-    negative = np.signbit(x)
-    mass[np.flatnonzero(negative[:-1] > negative[1:])] += 2.0
+    negative = x < 0
+    middle = np.flatnonzero(negative[:-1] > negative[1:])
+    # Differences of the area beyond each x keep both tails accurate.
+    mass = np.abs(x, out=None if order else x)
+    erfc(mass, out=mass)
+    across_peak = 2.0 - mass[middle] - mass[middle + 1]
+    mass[:-1] -= mass[1:]
+    mass[middle] = across_peak
     np.abs(mass, out=mass)
     if order == 0:
         return mass[:, None]
