@@ -90,6 +90,17 @@ def test_sparse_rows_equal_dense_ones(rng, kind, order):
     assert_rows(lk[:30], absolute(few), rtol=1e-9, floor=1e-15)
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize(("cells", "sigma"), [(100, 0.2), (100, 50.0), (12, 0.62), (1, 3.0)])
+def test_broad_rows_on_equal_bins_keep_their_digits(cells, sigma, direction):
+    edges, mean = np.linspace(10, 13, cells + 1), np.array([9.9, 11.0, 13.05])
+    lk = from_gaussian(mean, sigma, Bins(edges[::direction]))
+    with mpmath.workdps(120):
+        cdf = np.array([[mpmath.ncdf(e, m, sigma) for e in edges] for m in mean])
+        expected = np.diff(cdf).astype(float) / np.diff(edges)
+    assert_rows(lk, expected[:, ::direction], rtol=1e-10, floor=0)
+
+
 def test_zero_sigma_is_exact_and_infinite_sigma_is_flat():
     lk = from_gaussian([0, 0.5, 3, 1.2, np.nan], [0, 0, 0, np.inf, np.inf], LINE)
     np.testing.assert_allclose(absolute(lk), np.vstack([2 * np.eye(6)[[0, 1, 5]], np.ones((2, 6))]))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.polynomial import chebyshev, legendre, polynomial
 from scipy.sparse import csr_array
-from scipy.special import erfc
+from scipy.special import erfc, gamma
 
 from binference._types import Array, Matrix
 from binference.bins.edges import Locator
@@ -15,6 +16,12 @@ MAX_DISTANCE = 25.0  # in sigma: further out, the tail areas come near underflow
 MIN_WIDTH = (1e-6, 1e-3)
 # Picking out the cells within reach costs more than it saves above this share of them.
 MAX_WINDOW_SHARE = 0.6
+# The series for broad rows, to v**14, is good to 1e-11 while |v| stays below MAX_SLOPE.
+MAX_SLOPE, TERMS = 1.6, 8
+_KNOTS = chebyshev.chebpts1(2 * TERMS - 1)
+_X, _WEIGHTS = (half[TERMS:] for half in legendre.leggauss(2 * TERMS))
+_POWERS = 2 * np.arange(TERMS)[:, None]
+_SERIES = _WEIGHTS * _X**_POWERS / gamma(_POWERS + 1)
 
 
 class NormalRows:
@@ -26,6 +33,15 @@ class NormalRows:
         self.locate, self.widths = Locator(self.edges), np.diff(self.edges)
         # The kernel gives twice the masses. The padding meets the entry between two objects.
         self.per_width = np.append(0.5 / self.widths, 0.0)
+        self.even = order == 0 and np.ptp(self.widths) < 1e-11 * self.widths[0]
+        self.even &= 1e-100 < self.widths[0] < 1e100  # their squares must not overflow
+        self.centers = np.linspace(0, self.edges[-1] - self.edges[0], 2 * len(edges) - 1)[1::2]
+        span, degree = self.edges[-1] - self.edges[0], len(_KNOTS) - 1
+        self.knots = (_KNOTS + 1) / 2 * span
+        self.interpolate = np.linalg.solve(
+            chebyshev.chebvander(_KNOTS, degree).T,
+            chebyshev.chebvander(2 * self.centers / span - 1, degree).T,
+        )
 
     def block(self, mean: Array, sigma: Array, sparse: bool) -> tuple[Matrix, Array]:
         """Return the rows, and which of them are meaningless as the closed form fails there."""
@@ -35,18 +51,41 @@ class NormalRows:
         regular &= sigma < self.widths.min() / MIN_WIDTH[self.order]
         regular &= sigma > 1e-14 * np.abs(mean) + 1e-100 * self.widths.max()
         mean, distance = np.where(regular, mean, edges[0]), np.where(regular, distance, 0.0)
-        sigma = np.where(regular, sigma, self.widths[0] / REACH)
+        sigma = np.where(regular, sigma, self.widths[0] / REACH if sparse else edges[-1] - edges[0])
         reach = sigma * np.sqrt((distance / sigma) ** 2 + REACH**2)
         low, high = np.maximum(mean - reach, edges[0]), np.minimum(mean + reach, edges[-1])
         scale = np.sqrt(0.5) / sigma
         if sparse or (high - low).mean() < MAX_WINDOW_SHARE * (edges[-1] - edges[0]):
             block = self._within_reach(mean, scale, low, high)
             return block if sparse else block.toarray(), ~regular
+        farthest = np.maximum(mean - edges[0], edges[-1] - mean) / sigma
+        slope = (farthest + 2) * self.widths[0] / (2 * sigma)
+        if self.even and farthest.max() < MAX_DISTANCE and slope.max() < MAX_SLOPE:
+            return self._broad(mean - edges[0], sigma), ~regular
         x = edges - mean[:, None]
         x *= scale[:, None]
         masses = _doubled_masses(x.ravel(), self.order).reshape(*x.shape, -1)
         masses *= self.per_width[:, None]
         return masses[:, :-1].reshape(len(x), -1), ~regular
+
+    def _broad(self, offset: Array, sigma: Array) -> Array:
+        """Make broad rows on equal cells with an exponential per entry, at half the cost of erfc.
+
+        With h half a cell in units of sigma, the mean over the cell at t is the density there times
+        ``g = integral_0^1 cosh(v x) exp(-(h x)**2 / 2) dx``, where v = t h. As a series g is a
+        polynomial in t, so a matrix product carries it from a few knots to all the cells.
+        """
+        h = self.widths[0] / (2 * sigma)
+        coefficients = _SERIES @ np.exp(-np.square(np.outer(_X, h)) / 2)
+        coefficients /= np.sqrt(2 * np.pi) * sigma
+        v = (self.knots[:, None] - offset) * (h / sigma)
+        g = polynomial.polyval(v * v, coefficients, tensor=False)
+        rows = self.centers - offset[:, None]
+        rows *= rows
+        rows *= (-0.5 / sigma**2)[:, None]
+        np.exp(rows, out=rows)
+        rows *= g.T @ self.interpolate
+        return rows
 
     def _within_reach(self, mean: Array, scale: Array, low: Array, high: Array) -> Matrix:
         """Evaluate only the edges near each object, laid end to end in one array."""
