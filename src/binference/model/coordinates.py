@@ -13,7 +13,6 @@ from binference.model.softplus import SoftPlus
 from binference.priors.base import Chart, Frame
 from binference.rows.term import Expansion, Term
 
-KNEE = 0.7
 _LOG_FLOOR = -460.0  # smaller rates change no likelihood, and their products would underflow
 
 
@@ -64,15 +63,19 @@ class Coordinates:
 
         soft = ~np.isnan(self.exponents)
         self._soft = None if soft.all() else np.flatnonzero(soft)
-        # The knee is near the geometric mean of a count's conditional and marginal s.d.
-        spread = (squares.diagonal(covariance) / squares.diagonal(precision))[soft] ** 0.25
+        # A low knee straightens the ridges and sharpens the edge at zero. The best one lies a
+        # quarter of the way, in logs, from a count's conditional s.d. to its marginal one.
+        conditional = squares.diagonal(precision)[soft] ** -0.5
+        marginal = squares.diagonal(covariance)[soft] ** 0.5
         counts = np.exp(y[soft])
-        knee = np.maximum(KNEE * counts * spread, 0.5)
+        knee = np.maximum(0.7 * counts * conditional**0.75 * marginal**0.25, 1.0)
         self._softplus = SoftPlus(knee, self.exponents[soft], counts)
         self.folded = self._softplus.folded
         self.start = self.fold(y)
         self.covariance = squares.scaled(covariance, 1 / self._unfold(self.start)[1])
-        extreme = centre.rates.sum() > 1e7 or (self.exponents < 1e-10).any()
+        extreme = (
+            centre.rates.sum() > 1e7 or (self.exponents[soft] * np.minimum(counts, 1) < 1e-10).any()
+        )
         self.dtype = np.dtype(np.float64 if extreme else np.float32)
 
     def unfold(self, x: Array) -> tuple[Array, Array]:

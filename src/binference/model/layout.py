@@ -71,7 +71,9 @@ class Layout:
             np.concatenate([0 * ones, self.fixed]),
         )
         group = np.concatenate([basis.piece_bin, n_bins + np.arange(len(self.free))])
-        self.groups: Matrix = sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
+        self.groups: Matrix = sparse.csr_array(
+            (np.ones(len(group)), (np.arange(len(group)), group))
+        )
         self._check_rows(likelihoods)
 
     def log_components(self, log_rates: Array) -> Array:

@@ -14,8 +14,8 @@ from binference.rows.overlap import closest_pairs
 
 RHAT_MAX = 1.01
 TARGET_ESS = 400
-# A lost trajectory is a rejected move. Step sizes are jittered, so a region goes unexplored only
-# if most steps fail there, and then far more than this share of the draws have one.
+# A divergent trajectory is a rejected move. Every chain also takes much smaller steps, so a region
+# goes unexplored only if those fail too, and then far more than this share of all are lost.
 DIVERGENCE_SHARE = 0.01
 
 
@@ -31,7 +31,7 @@ def stuck_chains(draws: Array) -> Array:
 
 
 def sampler_problems(
-    diagnostics: dict[str, Any], names: Callable[[], Sequence[str]], n_draws: int, rhat_max: float, ess_min: float
+    diagnostics: dict[str, Any], names: Callable[[], Sequence[str]], rhat_max: float, ess_min: float
 ) -> list[str]:
     """Return a message for each check of the chains that fails; `names()` labels the arrays."""
     longer = "Run for longer: raise max_samples, or n_samples if you set it."
@@ -44,10 +44,10 @@ def sampler_problems(
         if (bad := ~(ess >= ess_min)).any():
             worst = _worst(bad, ess, ess, names)
             problems.append(f"The {kind} ESS is below {ess_min:g} {worst}. {longer}")
-    if diagnostics.get("divergences", 0) > DIVERGENCE_SHARE * n_draws:
+    if (share := diagnostics["divergence_share"]) > DIVERGENCE_SHARE:
         problems.append(
-            f"{diagnostics['divergences']} of {n_draws} draws had a divergent trajectory, so part "
-            "of the posterior may be missing. Raise target_accept, or use a less extreme prior."
+            f"{diagnostics['divergences']} trajectories ({share:.1%}) diverged, so part of the "
+            "posterior may be missing. Raise target_accept, or use a less extreme prior."
         )
     if (stuck := diagnostics["stuck_chains"]).size:
         problems.append(

@@ -182,7 +182,9 @@ class PopulationDraws:
         if model.has_total:
             return np.exp(model.layout.log_components(self._log_rates))
         if not model.term.total:
-            raise ValueError("Without objects the total is undetermined: use prior=GammaRates(...).")
+            raise ValueError(
+                "Without objects the total is undetermined: use prior=GammaRates(...)."
+            )
         # The detected total is Gamma(W), whatever the fractions. It is drawn in the order of the
         # draws, so that extending the chains leaves the earlier totals as they were.
         shape = len(self._log_rates) // self.n_chains, self.n_chains

@@ -83,13 +83,15 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
         ``rhat``, ``ess_bulk`` and ``ess_tail`` have an entry for each bin, and after those one for
         each inferred total, background and hyperparameter, as listed in `monitored`. The ESS is
         that of all chains together. R-hat is the nested one if ``info["n_superchains"]`` is set.
-        ``divergences`` counts the draws with a lost trajectory; ``stuck_chains`` lists chains that
-        stopped moving.
+        ``divergences`` counts the trajectories whose energy error passed 1000, and
+        ``divergence_share`` is their share of all; ``stuck_chains`` lists chains that stood still.
         """
         watched = np.column_stack([self._watched_bins(), *self._watched_others().values()])
         figures = assess(self._by_chain(watched), self.info.get("n_superchains"))._asdict()
+        divergences = int(np.sum(self.stats.get("divergences", 0)))
         return figures | {
-            "divergences": int(np.sum(self.stats.get("diverging", 0))),
+            "divergences": divergences,
+            "divergence_share": divergences / len(watched) / self.info.get("n_inner", 1),
             "stuck_chains": checks.stuck_chains(self._by_chain(self._log_rates)),
         }
 
@@ -237,9 +239,7 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
     ) -> list[str]:
         if ess_min is None:
             ess_min = self.info.get("target_ess", checks.TARGET_ESS)
-        return checks.sampler_problems(
-            self.diagnostics, lambda: self.monitored, len(self._log_rates), rhat_max, ess_min
-        )
+        return checks.sampler_problems(self.diagnostics, lambda: self.monitored, rhat_max, ess_min)
 
     def _notes(self) -> list[str]:
         data, others = self.model.likelihoods, {}

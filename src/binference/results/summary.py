@@ -54,7 +54,9 @@ class Summary:
 
     def __repr__(self) -> str:
         n, half = len(self.labels), _MAX_LINES // 2
-        return str(self) if n <= _MAX_LINES else self._text([*range(half), None, *range(n - half, n)])
+        return (
+            str(self) if n <= _MAX_LINES else self._text([*range(half), None, *range(n - half, n)])
+        )
 
     def _text(self, rows: Sequence[int | None]) -> str:
         cells = [

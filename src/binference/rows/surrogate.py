@@ -10,7 +10,6 @@ from binference.rows import passes
 from binference.rows.store import Rows
 from binference.rows.term import SPARSE_PENALTY, Design, Expansion, FixedRows
 
-_PROBES = 16
 _TINY = 1e-15  # floor of rates and entries in single precision, whose products stay normal
 
 
@@ -23,8 +22,8 @@ class Surrogate:
         The exact log-likelihood.
     centre : Expansion
         Its slope and curvature at an interior point.
-    root : ndarray
-        A square root of the posterior covariance of the rates, ``root @ root.T``.
+    shifts : ndarray of shape (n, size)
+        Typical offsets of the posterior from that point.
     n_rows : int or None
         About how many rows to keep. None keeps all, and the surrogate is then exact.
     rng : numpy.random.Generator
@@ -34,13 +33,13 @@ class Surrogate:
         self,
         term: FixedRows,
         centre: Expansion,
-        root: Array,
+        shifts: Array,
         n_rows: int | None,
         rng: np.random.Generator,
     ) -> None:
         self.exact = n_rows is None or n_rows >= len(term.rows)
         self.centre, self.total = centre, term.total
-        kept = term.rows if self.exact else _choose(term, centre.rates, root, n_rows or 0, rng)
+        kept = term.rows if self.exact else _choose(term, centre.rates, shifts, n_rows or 0, rng)
         self.n_rows = len(kept)
         if self.exact and term.rows.entries > 1 << 22:  # too large to copy
             self._double = self._single = term
@@ -81,10 +80,10 @@ class Surrogate:
         return own
 
 
-def _choose(term: FixedRows, rates: Array, root: Array, n: int, rng: np.random.Generator) -> Rows:
+def _choose(term: FixedRows, rates: Array, shifts: Array, n: int, rng: np.random.Generator) -> Rows:
     """Draw rows in proportion to the size of their cubic terms, ``w * leverage^1.5``."""
     columns = term.design(rates)
-    shifts = term.design(rates + rng.standard_normal((_PROBES, root.shape[1])) @ root.T) - columns
+    shifts = term.design(rates + shifts) - columns
     leverage, place = term.rows.stack(passes.leverage, columns, shifts).T
     score = term.rows.weights * leverage**1.5
     score += 1e-6 * score.mean() + 1e-300

@@ -124,5 +124,7 @@ class FixedRows:
     def thinned(self, n_rows: int) -> FixedRows:
         """Return a rough copy with about `n_rows` rows and the same total weight."""
         marks = (np.arange(n_rows) + 0.5) * self.total / n_rows
-        index, hits = np.unique(np.cumsum(self.rows.weights).searchsorted(marks), return_counts=True)
+        index, hits = np.unique(
+            np.cumsum(self.rows.weights).searchsorted(marks), return_counts=True
+        )
         return FixedRows(Rows(self.rows.values[index], hits * self.total / n_rows), self.design)

@@ -2,39 +2,80 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from binference._types import Array
 from binference.model import squares
-from binference.samplers.dynamics import Metric
+from binference.samplers.dynamics import DIVERGENCE, Metric
 
-SHRINK = 1.0
-MODE = "cov"
-
-def adapted_step(step: float, acceptance: float, target: float, gain: float) -> float:
-    """Move the step size towards the target; with many chains, one transition is evidence."""
-    return float(min(1.5, step * np.exp(gain * (acceptance - target))))
+_WINDOW_ENDS = (0.2, 0.45, 0.75)  # as shares of the warm-up
 
 
-def adapted_metric(metric: Metric, positions: Array, forces: Array) -> Metric:
-    """Blend the covariance of `positions`, of shape (draws, chains, n), with the last metric."""
-    x = positions.reshape(-1, positions.shape[-1])
-    x = x - x.mean(axis=0)
-    effective = len(x) / 3
-    old = metric.covariance
-    variance = (x * x).mean(axis=0)
-    variance = (effective * variance + 3 * squares.diagonal(old)) / (effective + 3)
-    if old.ndim == 1:
-        return Metric(variance)
-    if MODE == "scale":
-        old = squares.scaled(old, np.sqrt(variance / squares.diagonal(old)))
-    weight = effective / (effective + SHRINK * len(old))
-    return Metric(weight * (x.T @ x) / len(x) + (1 - weight) * old)
+class Tuning(NamedTuple):
+    """The metric, the step size, and the mean duration of a trajectory."""
+
+    metric: Metric
+    step: float
+    duration: float = 1.8  # a little over a quarter period of a well-matched Gaussian
 
 
-def slowest_correlation(positions: Array) -> float:
-    """Return the correlation between successive `positions` in the slowest coordinates."""
-    x = positions - positions.mean(axis=(0, 1))
+class Adaptation:
+    """The `Tuning` over a warm-up of `length` transitions.
+
+    With many chains, one transition says enough about the step to act on, and a short window holds
+    enough points for a covariance. So warm-up is far shorter than for chains that run alone.
+    """
+
+    def __init__(self, tuning: Tuning, length: int, target_accept: float) -> None:
+        self.metric, self.step, self.duration = tuning
+        self._length, self._target = length, target_accept
+        self._positions: list[Array] = []
+        self._steps: list[float] = []
+
+    @property
+    def tuning(self) -> Tuning:
+        """The settings so far."""
+        return Tuning(self.metric, self.step, self.duration)
+
+    def update(self, x: Array, energy_error: Array) -> None:
+        """Learn from the chains' positions after a transition, and its energy errors."""
+        self._positions.append(x)
+        done = len(self._positions)
+        acceptance = np.exp(-np.maximum(energy_error, 0)).mean()
+        penalty = min(0.3, 6 * np.mean(energy_error > DIVERGENCE))
+        gain = 2.0 if done < 0.8 * self._length else 1.0
+        self.step = min(1.5, self.step * np.exp(gain * (acceptance - penalty - self._target)))
+        self._steps.append(self.step)
+        if any(done == int(end * self._length) for end in _WINDOW_ENDS):
+            window = np.array(self._positions[done // 3 :])
+            self.metric = _blended(self.metric, np.concatenate(window))
+            if done > 0.3 * self._length and _slowest(window[len(window) // 2 :]) > 0.5:
+                self.duration = min(8.0, 1.4 * self.duration)
+        if done == self._length:
+            self.step = float(np.exp(np.mean(np.log(self._steps[int(0.82 * done) :]))))
+
+    def correlation(self) -> float:
+        """Return the correlation between successive positions, or sizes, where it is largest."""
+        x = np.array(self._positions[len(self._positions) // 2 :])
+        return _slowest(np.concatenate([x, np.abs(x - x.mean(axis=(0, 1)))], axis=-1))
+
+
+def _slowest(x: Array) -> float:
+    """Return the lag-one correlation of the slowest coordinates, for x of shape (draws, chains, n)."""
     jumps = np.mean(np.diff(x, axis=0) ** 2, axis=(0, 1))
-    correlation = 1 - 0.5 * jumps / (np.mean(x * x, axis=(0, 1)) + 1e-300)
+    correlation = 1 - 0.5 * jumps / (x.var(axis=(0, 1)) + 1e-300)
     return float(np.clip(np.sort(correlation)[-3:].mean(), 0.05, 0.98))
+
+
+def _blended(metric: Metric, x: Array) -> Metric:
+    """Take the variances from the points `x`, and the correlations as far as they can tell."""
+    x = x - x.mean(axis=0)
+    effective, old = len(x) / 3, metric.covariance
+    ratio = (effective * (x * x).mean(axis=0) / squares.diagonal(old) + 3) / (effective + 3)
+    rescaled = squares.scaled(old, np.sqrt(ratio))
+    if old.ndim == 1:
+        return Metric(rescaled)
+    weight = effective / (effective + 2 * len(old))
+    return Metric(weight * (x.T @ x) / len(x) + (1 - weight) * rescaled)

@@ -14,7 +14,7 @@ from binference._threads import one_blas_thread
 from binference._types import Array, Seed
 from binference.model import PopulationModel
 from binference.results import PopulationResult
-from binference.results.checks import RHAT_MAX, TARGET_ESS
+from binference.results.checks import DIVERGENCE_SHARE, RHAT_MAX, TARGET_ESS
 from binference.samplers.progress import count
 
 MAX_STORED = 250_000_000  # numbers in the kept draws: 2 GB
@@ -67,7 +67,7 @@ class Sampler(ABC):
     method: ClassVar[str]
 
     def __init__(
-        self, model: PopulationModel, n_chains: int, rng: Seed = None, progress: bool = False
+        self, model: PopulationModel, n_chains: int | None, rng: Seed, progress: bool
     ) -> None:
         if not isinstance(model, PopulationModel):
             raise TypeError(
@@ -75,7 +75,9 @@ class Sampler(ABC):
                 "pass PopulationModel(likelihoods, prior)."
             )
         self.model, self.progress = model, progress
-        self.n_chains = as_count(n_chains, "n_chains")
+        self.n_chains = as_count(
+            self._default_chains() if n_chains is None else n_chains, "n_chains"
+        )
         self.n_superchains: int | None = None
         self._entropy = int(np.random.default_rng(rng).integers(1 << 63))
         self._position: _Position | None = None
@@ -100,7 +102,8 @@ class Sampler(ABC):
         n_samples : int, optional
             The number of draws to add to each chain. By default, as many as it takes for R-hat
             to be at most 1.01 and the bulk and tail ESS to reach `target_ess` in every bin. If
-            that goes far more slowly than warm-up promised, the sampler is tuned again, at
+            that goes far more slowly than warm-up promised, or chains diverge or stick,
+            the sampler is tuned again, at
             greater length, and starts its draws afresh.
         target_ess : float
             The effective sample size to reach, over all chains together.
@@ -142,6 +145,9 @@ class Sampler(ABC):
             info=settings | {"retunes": self._retunes} | kernel.info,
             rng=self._stream(_RESULT),
         )
+
+    @abstractmethod
+    def _default_chains(self) -> int: ...
 
     @abstractmethod
     def _warm_up(
@@ -202,14 +208,17 @@ class Sampler(ABC):
             self._extend(max(0, min(wanted, limit) - self.n_samples))
             result, length = self.result(), self.n_samples
             result.info["target_ess"] = target_ess
-            shortfall = _shortfall(result.diagnostics, target_ess)
-            if shortfall <= 1 or length >= limit:
-                return result
-            wanted = ceil(length * np.clip(1.05 * shortfall, 1.15, 2.5))
-            hopeless = length * shortfall > 8 * promised or result.diagnostics["stuck_chains"].size
-            if hopeless and length > promised and self._retunes < _MAX_RETUNES:
+            figures = result.diagnostics
+            shortfall = _shortfall(figures, target_ess)
+            faulty = figures["stuck_chains"].size or figures["divergence_share"] > DIVERGENCE_SHARE
+            slow = length > promised and length * shortfall > 8 * promised
+            if (faulty or slow) and length < limit and self._retunes < _MAX_RETUNES:
                 time = self._tuned(again=True).kernel.autocorrelation_time
-                wanted = promised = max(self._needed(target_ess, time), 2 * promised)
+                wanted = promised = max(self._needed(target_ess, time), promised)
+            elif length >= limit or (shortfall <= 1 and not figures["stuck_chains"].size):
+                return result
+            else:
+                wanted = ceil(length * np.clip(1.05 * shortfall, 1.15, 2.5))
 
     def _needed(self, target_ess: float, time: float) -> int:
         """Return the draws per chain that should pass, given an autocorrelation time."""
@@ -225,8 +234,7 @@ def _shortfall(diagnostics: dict[str, Any], target_ess: float) -> float:
     """Return the factor by which the chains are too short; R-hat squared less one goes as 1 / n."""
     ess = min(diagnostics["ess_bulk"].min(), diagnostics["ess_tail"].min())
     excess = (diagnostics["rhat"].max() ** 2 - 1) / (RHAT_MAX**2 - 1)
-    factor = max(target_ess / ess, excess, 2 * bool(diagnostics["stuck_chains"].size))
-    return float(np.nan_to_num(factor, nan=10.0))
+    return float(np.nan_to_num(np.maximum(target_ess / ess, excess), nan=10.0))
 
 
 def _stacked(records: tuple[dict[str, Array], ...]) -> dict[str, Array]:

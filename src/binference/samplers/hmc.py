@@ -11,19 +11,51 @@ import numpy as np
 from binference._checks import as_count
 from binference._types import Array, Seed
 from binference.model import PopulationModel
-from binference.samplers import adaptation
+from binference.samplers.adaptation import Adaptation, Tuning
 from binference.samplers.driver import Draw, Sampler
 from binference.samplers.dynamics import DIVERGENCE, Metric, State, choose, metropolis, trajectory
 from binference.samplers.progress import count
-from binference.samplers.target import Target, first_size
+from binference.samplers.target import Target, surrogate_cost, surrogate_size
 
-P = dict(length=2.0, folded_length=4.0, lo=0.4, hi=1.3, warm=80, share=0.3, moves=12, inner=None, tol=0.35)
+_WARM_UP = 50
+_TOLERANCE = 0.5  # of the surrogate's error in log-likelihood: about 80% of draws are accepted
 _MAX_STEPS = 200
 _SUPERCHAINS = 4
+_MAX_REBUILDS = 6
 
 
 class HMC(Sampler):
-    """Doc."""
+    """Hamiltonian Monte Carlo that reads the catalogue once per draw, and is exact.
+
+    Many chains advance as one array on a cheap surrogate of the likelihood. One pass over the rows
+    then accepts or rejects each chain's new point, so a poor surrogate costs time, never accuracy.
+
+    Parameters
+    ----------
+    model : PopulationModel
+    n_chains : int, optional
+        By default 16 to 48, or 64 for a very large catalogue. From 64 on, if they divide by four,
+        the chains start in four groups and are judged by nested R-hat.
+    n_warmup : int, optional
+        The transitions that tune the step size and the metric; at least 20.
+    target_accept : float
+        The share of trajectories to accept. A higher one takes smaller steps.
+    surrogate_rows : int, optional
+        Fix the rows in the surrogate. By default it grows until it is accurate.
+    rng : int or numpy.random.Generator, optional
+    progress : bool
+        Whether to report progress on standard error.
+
+    Examples
+    --------
+    >>> from binference import Likelihoods, PopulationModel
+    >>> from binference.samplers import HMC
+    >>> engine = HMC(PopulationModel(Likelihoods(np.eye(3), weights=[20, 30, 50])), rng=0)
+    >>> engine.run(100).chains.shape
+    (48, 100, 3)
+    >>> engine.run(50).chains.shape
+    (48, 150, 3)
+    """
 
     method = "hmc"
 
@@ -33,79 +65,78 @@ class HMC(Sampler):
         n_chains: int | None = None,
         *,
         n_warmup: int | None = None,
-        target_accept: float = 0.8,
+        target_accept: float = 0.88,
         surrogate_rows: int | None = None,
         rng: Seed = None,
         progress: bool = False,
     ) -> None:
-        super().__init__(model, 1 if n_chains is None else n_chains, rng, progress)
-        if n_chains is None:
-            self.n_chains = _default_chains(model)
+        super().__init__(model, n_chains, rng, progress)
         if self.n_chains >= 64 and self.n_chains % _SUPERCHAINS == 0:
             self.n_superchains = _SUPERCHAINS
         if not 0 < target_accept < 1:
             raise ValueError(f"target_accept must be between 0 and 1, not {target_accept!r}.")
         self.target_accept = target_accept
-        self.n_warmup = n_warmup and as_count(n_warmup, "n_warmup", 20)
-        self.surrogate_rows = surrogate_rows and as_count(surrogate_rows, "surrogate_rows")
+        usual = int(_WARM_UP * np.sqrt(32 / min(32, self.n_chains)))
+        self.n_warmup = usual if n_warmup is None else as_count(n_warmup, "n_warmup", 20)
+        if surrogate_rows is not None:
+            surrogate_rows = as_count(surrogate_rows, "surrogate_rows")
+        self.surrogate_rows = surrogate_rows
+
+    def _default_chains(self) -> int:
+        term = self.model.term
+        gradient = surrogate_cost(term, surrogate_size(term))
+        if term.cost > max(5e6, 50 * gradient):
+            return 64  # the exact pass is bound by memory, and a wide batch shares its cost
+        # R-hat needs about 100 draws of every chain, so more chains pay only while Python's
+        # overhead outweighs their arithmetic.
+        work = term.cost + 30 * gradient
+        return 48 if work < 1.5e6 else 32 if work < 4e6 else 16
 
     def _warm_up(
         self, rng: np.random.Generator, effort: int, previous: tuple[Any, Any] | None
     ) -> tuple[_Kernel, _Exact]:
+        moves, x = (previous[0].moves, previous[1].x) if previous else self._start(rng)
+        length, accept = effort * self.n_warmup, 1 - (1 - self.target_accept) / np.sqrt(effort)
         with np.errstate(all="ignore"):
-            target = Target(self.model, self.surrogate_rows, rng)
-            coordinates = target.coordinates
-            metric = Metric(coordinates.covariance)
-            groups = self.n_superchains or self.n_chains
-            offsets = metric.velocity(metric.momentum((groups, len(coordinates.start)), rng)[0])
-            x = coordinates.start + 0.3 * np.repeat(offsets, self.n_chains // groups, axis=0)
-            length = P["folded_length"] if coordinates.folded else P["length"]
-            moves = _Moves(target, metric, 0.5 * x.shape[1] ** -0.25, length)
-            n = effort * (self.n_warmup or P["warm"])
-            state, history = State.at(target, x), []
-            for i in count(0, n, "warm-up", self.progress):
-                if len(target.transfer.pairs) and rng.random() < P["share"]:
-                    state = moves.transfer(state, rng)
-                state, error, _ = moves.glide(state, rng, 20 if i < n / 4 else _MAX_STEPS)
-                acceptance = np.exp(-np.maximum(error, 0)).mean()
-                gain = 1.0 if i < 0.85 * n else 0.4
-                moves = replace(moves, step=adaptation.adapted_step(moves.step, acceptance, self.target_accept, gain))
-                history.append(state)
-                if i in (int(0.2 * n), int(0.45 * n), int(0.75 * n)):
-                    xs, _, forces = map(np.array, zip(*history[i // 3 :], strict=True))
-                    moves = replace(moves, metric=adaptation.adapted_metric(moves.metric, xs, forces))
-            correlation = adaptation.slowest_correlation(np.array([s.x for s in history[int(.6 * n):]]))
-            kernel = _Kernel(moves, correlation, self.n_chains)
-            exact = kernel.enter(state)
-            kernel.info["error_sd"] = exact.error.std()
-            for _ in range(0 if target.surrogate.exact else 2):
-                exact = kernel.step(exact, rng)[0]
+            for _ in range(_MAX_REBUILDS):
+                moves, state, correlation = self._tune(moves, x, length, accept, rng)
+                exact = moves.enter(state)
+                errors = np.abs(exact.error - np.median(exact.error))
+                if (
+                    errors.std() + errors.mean() < _TOLERANCE / effort
+                    or not moves.target.adjustable
+                ):
+                    break
+                # A chain can lose itself where the surrogate is far off; restart it from another.
+                found = np.flatnonzero(errors <= 10 + 10 * np.median(errors))
+                x, length = state.x[np.resize(found, len(x))], max(20, length // 2)
+                moves = replace(moves, target=moves.target.improved(exact.log_rates[found], rng))
+                exact = moves.enter(State.at(moves.target, x))
+        kernel = _Kernel(moves, correlation, exact.error)
+        for _ in range(kernel.n_settling):
+            exact = kernel.step(exact, rng)[0]
         return kernel, exact
 
+    def _start(self, rng: np.random.Generator) -> tuple[_Moves, Array]:
+        target = Target(self.model, self.surrogate_rows, rng)
+        start, metric = target.coordinates.start, Metric(target.coordinates.covariance)
+        groups = self.n_superchains or self.n_chains
+        offsets = metric.velocity(metric.momentum((groups, len(start)), rng)[0])
+        x = start + 0.3 * np.repeat(offsets, self.n_chains // groups, axis=0)
+        return _Moves(target, Tuning(metric, 0.5 * len(start) ** -0.25)), x
 
-@dataclass(frozen=True)
-class _Moves:
-    """The two reversible moves on the surrogate."""
-
-    target: Target
-    metric: Metric
-    step: float
-    length: float
-
-    def glide(
-        self, state: State, rng: np.random.Generator, limit: int = _MAX_STEPS
-    ) -> tuple[State, Array, int]:
-        """Make a Hamiltonian transition; return the state, the energy errors and the steps."""
-        n_steps = min(limit, ceil(self.length * (0.5 + rng.random()) / self.step))
-        steps = self.step * rng.uniform(P["lo"], P["hi"], len(state.x))
-        end, error = trajectory(self.target, state, self.metric, steps, n_steps, rng)
-        return choose(metropolis(-error, rng), end, state), error, n_steps
-
-    def transfer(self, state: State, rng: np.random.Generator) -> State:
-        """Make a sweep of pair moves."""
-        target = self.target
-        n_moves = min(len(target.transfer.pairs), P["moves"])
-        return State.at(target, target.transfer(target.surrogate, state.x, n_moves, rng))
+    def _tune(
+        self, moves: _Moves, x: Array, length: int, accept: float, rng: np.random.Generator
+    ) -> tuple[_Moves, State, float]:
+        state = State.at(moves.target, x)
+        adaptation = Adaptation(moves.tuning, length, accept)
+        for done in count(0, length, "warm-up", self.progress):
+            if rng.random() < moves.sweep_chance:
+                state = moves.sweep(state, rng)
+            state, error, _ = moves.glide(state, rng, 20 if 4 * done < length else _MAX_STEPS)
+            adaptation.update(state.x, error)
+            moves = _Moves(moves.target, adaptation.tuning)
+        return moves, state, adaptation.correlation()
 
 
 class _Exact(NamedTuple):
@@ -118,58 +149,107 @@ class _Exact(NamedTuple):
     error: Array
 
 
-class _Kernel:
-    """Several moves on the surrogate, then one exact test of them all (Liu 2001, section 9.4.3)."""
+@dataclass(frozen=True)
+class _Moves:
+    """The two reversible moves on the surrogate."""
 
-    def __init__(self, moves: _Moves, correlation: float, n_chains: int) -> None:
-        self.moves, self.target = moves, moves.target
-        surrogate, size = self.target.surrogate, self.target.term.size
-        # Costs per chain, in multiplications of a large matrix product.
-        leapfrog = surrogate.cost + 800 * size + 8e5 / n_chains
-        glide = leapfrog * (moves.length / moves.step + 4)
-        per_draw = 8000 * size + (0 if surrogate.exact else self.target.term.cost * (1 + 16 / n_chains))
-        repeats = np.arange(1, 41)
-        times = (1 + correlation**repeats) / (1 - correlation**repeats)
-        best = np.argmin((per_draw + glide * repeats) * (times - 0.4))
-        best = best if P["inner"] is None else P["inner"] - 1
-        self.n_inner, self.autocorrelation_time = int(repeats[best]), 1.1 * float(times[best])
-        self.info = {
-            "step_size": moves.step,
-            "n_inner": self.n_inner,
-            "surrogate_rows": surrogate.n_rows,
-            "n_pairs": len(self.target.transfer.pairs),
-            "correlation": correlation,
-        }
+    target: Target
+    tuning: Tuning
+
+    @property
+    def mean_steps(self) -> float:
+        """The leapfrog steps in a glide."""
+        return min(_MAX_STEPS, self.tuning.duration / self.tuning.step)
+
+    @property
+    def sweep_length(self) -> int:
+        """The pair moves in a sweep."""
+        return min(2 * len(self.target.transfer.pairs), 12)
+
+    @property
+    def sweep_chance(self) -> float:
+        """The sweeps for each glide."""
+        return min(1.0, self.target.transfer.need / max(1, self.sweep_length))
+
+    def glide(
+        self, state: State, rng: np.random.Generator, limit: int = _MAX_STEPS
+    ) -> tuple[State, Array, int]:
+        """Make a Hamiltonian transition; return the state, the energy errors and the steps."""
+        n_steps = min(limit, max(1, int(self.mean_steps * rng.uniform(0.75, 1.25) + rng.random())))
+        # Now and then a chain takes small steps, which reach corners that the usual ones cannot.
+        steps = self.tuning.step * (1.2 - rng.random(len(state.x)) ** 3)
+        end, error = trajectory(self.target, state, self.tuning.metric, steps, n_steps, rng)
+        return choose(metropolis(-error, rng), end, state), error, n_steps
+
+    def sweep(self, state: State, rng: np.random.Generator) -> State:
+        """Make a series of pair moves."""
+        target = self.target
+        return State.at(target, target.transfer(target.surrogate, state.x, self.sweep_length, rng))
 
     def enter(self, state: State) -> _Exact:
         """Add the exact pass to a state."""
         log_rates = self.target.coordinates.log_rates(state.x)
         return _Exact(*state, log_rates, self.target.error(log_rates))
 
+
+class _Kernel:
+    """Several moves on the surrogate, then one exact test of them all.
+
+    This is Liu's surrogate transition method. Since the moves are reversible under the surrogate,
+    accepting with ``exp(new error - old error)`` leaves the exact posterior invariant.
+
+    Parameters
+    ----------
+    moves : _Moves
+    correlation : float
+        That between successive glides.
+    errors : ndarray
+        The surrogate's error in each chain.
+    """
+
+    def __init__(self, moves: _Moves, correlation: float, errors: Array) -> None:
+        self.moves, target = moves, moves.target
+        rejection = np.mean(-np.expm1(-np.abs(errors - errors[:, None]))) / 2
+        # The draws that turn a sample of the surrogate into one of the posterior.
+        self.n_settling = int(min(50, np.log(0.002) / np.log(rejection))) if rejection > 0 else 0
+
+        # Choose the glides per draw by cost, in multiplications of a large product per chain.
+        size, n_chains = target.term.size, len(errors)
+        leapfrog = target.surrogate.cost + 600 * size + 8e5 / n_chains
+        exact = 0 if target.surrogate.exact else target.term.cost * (1 + 16 / n_chains)
+        repeats = np.arange(1, 41)
+        memory = rejection + (1 - rejection) * correlation**repeats
+        times = (1 + memory) / (1 - memory)
+        costs = 8000 * size + 2 * leapfrog + exact + leapfrog * (moves.mean_steps + 3) * repeats
+        best = np.argmin(costs * times)
+        self.n_inner, self.autocorrelation_time = int(repeats[best]), 1.05 * float(times[best])
+        self.info = {
+            "step_size": moves.tuning.step,
+            "mean_steps": moves.mean_steps,
+            "n_inner": self.n_inner,
+            "surrogate_rows": target.surrogate.n_rows,
+            "n_pairs": len(target.transfer.pairs),
+        }
+
     def step(self, state: _Exact, rng: np.random.Generator) -> tuple[_Exact, Draw]:
         """Return the next state and its draw."""
-        inner, n_chains = State(*state[:3]), len(state.x)
-        diverging, steps = np.zeros(n_chains, bool), 0
-        # The exact test needs the whole sequence to be reversible, so the sweeps of pair moves
-        # fall at random among the glides.
-        sweeps = rng.random(self.n_inner + 1) < P["share"] * self.n_inner / (self.n_inner + 1) * bool(len(self.target.transfer.pairs))
+        moves, inner, n_chains = self.moves, State(*state[:3]), len(state.x)
+        divergences, n_steps = np.zeros(n_chains, int), 0
+        # The whole series must be reversible too, so the sweeps fall at random between the glides
+        # and at both ends.
+        gaps = self.n_inner + 1
         with np.errstate(all="ignore"):
-            for gap, sweep in enumerate(sweeps):
+            for gap, luck in enumerate(rng.random(gaps)):
                 if gap:
-                    inner, error, n_steps = self.moves.glide(inner, rng)
-                    diverging, steps = diverging | (error > DIVERGENCE), steps + n_steps
-                if sweep:
-                    inner = self.moves.transfer(inner, rng)
-            proposal = self.enter(inner)
+                    inner, error, taken = moves.glide(inner, rng)
+                    divergences, n_steps = divergences + (error > DIVERGENCE), n_steps + taken
+                if luck * gaps < moves.sweep_chance * self.n_inner:
+                    inner = moves.sweep(inner, rng)
+            proposal = moves.enter(inner)
             accepted = metropolis(proposal.error - state.error, rng)
-        state = choose(accepted, proposal, state)
-        stats = {"accepted": accepted, "diverging": diverging, "n_steps": np.full(n_chains, steps)}
-        return state, Draw(state.log_rates, self.target.coordinates.hyperparameters(state.x), stats)
-
-
-def _default_chains(model: PopulationModel) -> int:
-    term = model.term
-    gradient = min(term.cost, first_size(term.size) * term.size)
-    if term.cost > 2e7 and term.cost > 200 * gradient:
-        return 64
-    return 32 if gradient < 1e5 else 16
+        state = proposal if accepted.all() else choose(accepted, proposal, state)
+        stats = {"accepted": accepted, "divergences": divergences}
+        stats["n_steps"] = np.full(n_chains, n_steps)
+        return state, Draw(
+            state.log_rates, moves.target.coordinates.hyperparameters(state.x), stats
+        )

@@ -12,7 +12,7 @@ from binference.model.charts import slices
 from binference.model.coordinates import Coordinates, rates_of
 from binference.optimize.centre import find_centre
 from binference.rows.surrogate import Surrogate
-from binference.rows.term import Expansion
+from binference.rows.term import DENSE_LIMIT, FixedRows
 from binference.samplers.transfer import Transfer
 
 
@@ -23,7 +23,7 @@ class Target:
     ----------
     model : PopulationModel
     surrogate_rows : int or None
-        The size of the surrogate. By default it follows the number of bins, and may grow.
+        The size of the surrogate. By default it follows the problem, and may grow.
     rng : numpy.random.Generator
     """
 
@@ -31,12 +31,12 @@ class Target:
         self, model: PopulationModel, surrogate_rows: int | None, rng: np.random.Generator
     ) -> None:
         self.term = term = model.term
-        centre, precision = find_centre(term, model.blocks)
         self.adjustable = surrogate_rows is None
-        self._root = squares.inverse_root(precision).T * centre.rates[:, None] if (
-            precision.ndim == 2) else None
-        self._size = surrogate_rows or first_size(term.size)
-        self.surrogate = self._surrogate(centre, rng)
+        self._size = surrogate_rows or surrogate_size(term)
+        centre, precision = find_centre(term, model.blocks)
+        white = rng.standard_normal((16, term.size))
+        shifts = squares.times(white, squares.inverse_root(precision)) * centre.rates
+        self.surrogate = Surrogate(term, centre, shifts, self._rows_to_keep(), rng)
         owned = zip(model.blocks, slices([block.size for block in model.blocks]), strict=True)
         frames = [block.frame(centre, own, self.surrogate) for block, own in owned]
         self.coordinates = Coordinates(frames, centre)
@@ -57,34 +57,35 @@ class Target:
         rates = rates_of(log_rates)
         return self.term.value(rates) - self.surrogate.value(rates)
 
-    def improved(self, x: Array, rng: np.random.Generator) -> Target:
-        """Return the target with a better surrogate for the region of the points `x`.
+    def improved(self, log_rates: Array, rng: np.random.Generator) -> Target:
+        """Return the target with a better surrogate for the region of some posterior draws.
 
         A surrogate that was centred elsewhere is moved; one in the right place grows.
         """
-        rates = rates_of(self.coordinates.log_rates(x))
-        middle, centre = rates.mean(axis=0), self.surrogate.centre
-        offset, scatter = middle - centre.rates, rates - middle
-        spread = np.mean(np.sum(scatter @ centre.curvature * scatter, axis=1))
-        better = copy(self)
-        if offset @ centre.curvature @ offset > spread:
+        rates, centre, better = rates_of(log_rates), self.surrogate.centre, copy(self)
+        middle = rates.mean(axis=0)
+        offset, shifts = middle - centre.rates, rates - middle
+        if offset @ centre.curvature @ offset > np.sum(shifts @ centre.curvature * shifts) / len(
+            rates
+        ):
             centre = self.term.expand(middle)
         else:
-            better._size = 3 * self._size
-        better._root = scatter.T / np.sqrt(len(scatter))
-        better.surrogate = better._surrogate(centre, rng)
+            better._size, shifts = 3 * self._size, rates - centre.rates
+        better.surrogate = Surrogate(self.term, centre, shifts, better._rows_to_keep(), rng)
         return better
 
-    def _surrogate(self, centre: Expansion, rng: np.random.Generator) -> Surrogate:
-        n_rows, size = len(self.term.rows), self.term.size
-        cost = (self.term.cost / max(1, n_rows) * self._size + size**2 / 2) if n_rows else 0
-        worthwhile = not self.adjustable or self.term.cost > 2 * cost
-        if self._root is None or not worthwhile:
-            return Surrogate(self.term, centre, np.zeros(0), None, rng)
-        return Surrogate(self.term, centre, self._root, self._size, rng)
+    def _rows_to_keep(self) -> int | None:
+        worthwhile = not self.adjustable or surrogate_cost(self.term, self._size) < self.term.cost
+        return self._size if worthwhile and self.term.size <= DENSE_LIMIT else None
 
 
-ROWS_PER = 5
-def first_size(n_rates: int) -> int:
-    """Return the rows with which a surrogate starts."""
-    return max(256, int(ROWS_PER * n_rates))
+def surrogate_size(term: FixedRows) -> int:
+    """Return the number of rows with which a surrogate starts."""
+    return max(192, 5 * term.size)
+
+
+def surrogate_cost(term: FixedRows, n_rows: int) -> float:
+    """Return the cost of a surrogate's gradient with its overheads, or the term's if it is less."""
+    per_row = min(term.cost / max(1, len(term.rows)), term.size)
+    cost = 2 * (per_row * n_rows + term.size**2 / 2)
+    return min(cost, term.cost) if term.size <= DENSE_LIMIT else term.cost

@@ -12,7 +12,7 @@ from binference.rows.overlap import closest_pairs
 from binference.rows.term import Expansion, FixedRows, Term
 from binference.samplers.dynamics import metropolis
 
-_RARE = 0.05  # under a smaller exponent, gradients seldom carry a bin between absent and present
+_RARE = 0.002  # under a smaller exponent, gradients seldom carry a bin between absent and present
 
 
 class Transfer:
@@ -27,6 +27,8 @@ class Transfer:
     ----------
     pairs : ndarray of int of shape (n, 2)
         The pairs for which the move can help: there may be none.
+    need : float
+        About how many moves should go with each Hamiltonian transition.
     """
 
     def __init__(self, coordinates: Coordinates, term: FixedRows, centre: Expansion) -> None:
@@ -37,14 +39,18 @@ class Transfer:
         # pays back for it.
         cost = 0.5 * counts**2 * contrast[:, None]
         can_empty = cost < 6 - np.log(exponents)
-        twins = (cosine > 0.9) & (can_empty & (exponents < 1)).any(axis=1)
-        flat = (cosine > 0.9) & (cost.max(axis=1, initial=0) < 1) & (counts.sum(axis=1) > 30)
-        rare = (cosine > 0.02) & (can_empty & (exponents < _RARE)).any(axis=1)
-        useful = twins | flat | rare
+        total = counts.sum(axis=1)
+        # How much gradients alone would struggle, from 0 to 1: with a long ridge between two bins
+        # that can each take everything, and with the barrier between absent and present.
+        sparse = (exponents < 1).any(axis=1)
+        twins = can_empty.all(axis=1) & (cosine > np.where(sparse, 0.9, 0.999))
+        rare = (can_empty * np.minimum(1, _RARE / exponents) ** 2).max(axis=1, initial=0)
+        need = np.maximum(twins * total / (total + 100), rare * np.maximum(cosine, 0.05))
+        useful = (need > 0.003) & (cosine > 1e-3) & (need.sum() > 0.05)
         self.pairs, self._exponents = index[useful], exponents[useful]
         self._log_beta = betaln(*self._exponents.T)
-        weight = (np.log1p(counts.sum(axis=1)) * (0.1 + cosine))[useful]
-        self._cumulative = np.cumsum(weight) / weight.sum()
+        self.need = float(need[useful].sum())
+        self._cumulative = np.cumsum(need[useful]) / self.need
 
     def __call__(self, term: Term, x: Array, n_moves: int, rng: np.random.Generator) -> Array:
         """Make `n_moves` moves in each chain, between pairs drawn independently."""
