@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+import binference  # noqa: F401  (before the doctests are collected, or they load a second copy)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
-
-import binference  # noqa: F401  (before the doctests are collected, or they load a second copy)
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 

@@ -6,8 +6,8 @@ from scipy import sparse, stats
 
 from binference.bins import Basis, Bins
 from binference.inputs.background import Background
+from binference.inputs.binned.response import Response
 from binference.inputs.likelihoods import Likelihoods
-from binference.inputs.response import Response
 from binference.inputs.selection import Selection
 
 MATRIX = np.array([[0.5, 0.1], [0.3, 0.2], [0.1, 0.4], [0.0, 0.0]])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from binference.bins import Basis, Bins
-from binference.inputs.response import Response
+from binference.inputs.binned.response import Response
 
 MATRIX = np.array([[0.6, 0.1], [0.3, 0.2], [0.0, 0.5]])
 TRUE, MEASURED = Bins([0, 1, 3]), Bins([0, 1, 2, 3])

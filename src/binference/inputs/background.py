@@ -11,7 +11,7 @@ from binference._checks import as_float, frozen, refuse
 from binference._labels import axis_labels
 from binference._types import Array
 from binference.bins import Bins
-from binference.inputs.tallies import refuse_bins
+from binference.inputs.binned.tallies import refuse_bins
 
 FREE = (0.5, 0.0)  # Jeffreys' prior on a Poisson mean, as the shape and rate of a gamma
 GROUP_COUNT = 10  # off-source counts that make a group of measured bins

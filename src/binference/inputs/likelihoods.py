@@ -13,19 +13,19 @@ from binference._checks import as_count
 from binference._types import Array
 from binference.bins import Basis, Bins
 from binference.inputs.background import Background
-from binference.inputs.binned import FromBinned
+from binference.inputs.binned.counts import FromBinned
 from binference.inputs.catalogue import Catalogue
 from binference.inputs.columns import entries_per_row
 from binference.inputs.compression import group_rows, merge_rows
-from binference.inputs.density import FromDensity
-from binference.inputs.gaussian import FromGaussian
-from binference.inputs.measurements import FromMeasurements
-from binference.inputs.normalisation import refuse_posteriors
+from binference.inputs.continuous.density import FromDensity
+from binference.inputs.continuous.gaussian import FromGaussian
+from binference.inputs.continuous.measurements import FromMeasurements
 from binference.inputs.objects import as_positions, as_weights
-from binference.inputs.samples import FromSamples
+from binference.inputs.sampled.samples import FromSamples
 from binference.inputs.selection import Selection
 from binference.inputs.stacking import sample_variance, stack
-from binference.inputs.table import NO_DETAIL, FromTable, convert_likelihoods, read_table
+from binference.inputs.tables.normalisation import refuse_posteriors
+from binference.inputs.tables.table import NO_DETAIL, FromTable, convert_likelihoods, read_table
 from binference.rows.build import assemble, check_size
 
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from binference._types import Array
 from binference.model import squares
-from binference.model.charts import TOTAL_EXPONENT, LogCounts, WithTotal
+from binference.model.charts import TOTAL_EXPONENT, Detected, LogCounts, WithTotal
+from binference.model.coordinates import rates_of
 from binference.priors.base import BoundPrior, Frame
 from binference.priors.kernel import KernelPrior
+from binference.priors.simplex import log_sum
 from binference.rows.term import DENSE_LIMIT, Expansion, Term
 
 # The centre counts each prior exponent as at least this, which keeps it off the boundary.
@@ -61,31 +63,95 @@ class KernelBlock:
         precision = self._precision(rates)
         if not self._free_total:
             return Frame(self._chart, np.log(rates), precision, prior.exponents, self.size)
-        # The total gets a coordinate of its own, so that the shape does not collapse with it
-        # where there is no signal.
         total = rates.sum()
         scale = prior.degree + total
-        return Frame(
-            WithTotal(LogCounts(prior, self._efficiency, total), None),
-            np.log(np.append(rates * scale / total, total)),
-            squares.joined([_with_scale(precision, rates / total, scale), np.array([BARRIER])]),
-            np.append(prior.exponents, TOTAL_EXPONENT),
-            self.size,
-        )
+        chart, start = LogCounts(prior, self._efficiency, total), np.log(rates * scale / total)
+        precision = _with_scale(precision, rates / total, scale)
+        return _with_free_total(Frame(chart, start, precision, prior.exponents, self.size), total)
 
     def _precision(self, rates: Array) -> Array:
         return self._prior.kernel_precision(np.log(rates / self._efficiency), BARRIER)
 
 
+class ChartBlock:
+    """A prior that chooses its own coordinates, once it has seen the likelihood."""
+
+    def __init__(self, prior: BoundPrior, efficiency: Array, free_total: bool) -> None:
+        self.size, self._prior, self._efficiency = prior.size, prior, efficiency
+        self._free_total = free_total
+
+    def pull(self, rates: Array) -> tuple[Array, Array]:
+        """Return the gradient and the precision of the barrier alone."""
+        return np.full(self.size, BARRIER), np.full(self.size, BARRIER)
+
+    def frame(self, centre: Expansion, own: slice, term: Term) -> Frame:
+        """Return coordinates that suit the posterior, given the likelihood near its centre."""
+        total = float(centre.rates[own].sum()) if self._prior.kind == "fractions" else None
+        frame = self._prior.frame(_Evidence(term, centre.rates, own, self._efficiency, total))
+        chart = Detected(frame.chart, self._efficiency)
+        if total is None or not self._free_total:
+            return frame._replace(chart=chart if total is None else WithTotal(chart, total))
+        return _with_free_total(frame._replace(chart=chart), total)
+
+
 def population_block(prior: BoundPrior, efficiency: Array, free_total: bool) -> Block:
     """Return the block that samples `prior`."""
-    assert isinstance(prior, KernelPrior)
-    return KernelBlock(prior, efficiency, free_total)
+    if isinstance(prior, KernelPrior):
+        return KernelBlock(prior, efficiency, free_total)
+    return ChartBlock(prior, efficiency, free_total)
+
+
+class _Evidence:
+    """The likelihood of one block's true rates, with the other blocks held at `rates`.
+
+    If `total` is given, the detected rates are scaled to that sum.
+    """
+
+    def __init__(
+        self, term: Term, rates: Array, own: slice, efficiency: Array, total: float | None
+    ) -> None:
+        self._term, self._rates, self._own, self._total = term, rates, own, total
+        self.log_values, self.efficiency = np.log(rates[own] / efficiency), efficiency
+
+    def value(self, log_values: Array) -> Array:
+        rates = self._detected(log_values)
+        return self._term.value(rates) - rates.sum(axis=-1)
+
+    def expand(self, log_values: Array) -> tuple[Array, Array]:
+        rates, slope, curvature = self._term.expand(self._detected(log_values))
+        own, rates = self._own, rates[self._own]
+        curvature = np.diag(curvature[own]) if curvature.ndim == 1 else curvature[own, own]
+        gradient = rates * slope[own]
+        gradient -= rates if self._total is None else rates * gradient.sum() / self._total
+        information = squares.scaled(curvature, rates) + np.diag(np.maximum(-gradient, 0))
+        if self._total is not None:
+            information = _with_scale(information, rates / self._total, 0.0)
+        return gradient, information
+
+    def _detected(self, log_values: Array) -> Array:
+        logs = log_values + np.log(self.efficiency)
+        if self._total is not None:
+            logs = logs - log_sum(logs) + np.log(self._total)
+        rates = np.tile(self._rates, (*logs.shape[:-1], 1))
+        rates[..., self._own] = rates_of(logs)
+        return rates
+
+
+def _with_free_total(frame: Frame, total: float) -> Frame:
+    """Give the total a coordinate, so that the shape does not collapse with it if it vanishes."""
+    return Frame(
+        WithTotal(frame.chart, None),
+        np.append(frame.start, np.log(total)),
+        squares.joined([frame.precision, np.array([TOTAL_EXPONENT])]),
+        np.append(frame.exponents, TOTAL_EXPONENT),
+        frame.n_exchangeable,
+    )
 
 
 def _with_scale(precision: Array, share: Array, strength: float) -> Array:
     """Set the precision of the log total to `strength`, and keep that of the proportions."""
-    if len(share) > DENSE_LIMIT:
+    if len(share) > DENSE_LIMIT and precision.ndim == 1:
         return precision
-    centring = np.eye(len(share)) - share
-    return squares.times(centring.T, precision) @ centring + strength * np.outer(share, share)
+    full = np.diag(precision) if precision.ndim == 1 else precision
+    cross = np.outer(full.sum(axis=1), share)
+    return full - cross - cross.T + (full.sum() + strength) * np.outer(share, share)

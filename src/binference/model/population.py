@@ -126,7 +126,7 @@ class PopulationModel:
     def log_prior(self, value: Any) -> Array:
         """Return the log density of the prior."""
         own, others, inside = self._split(value)
-        prior, logs = self.bound_prior, 0.0
+        prior, logs = self.bound_prior, np.zeros(inside.shape)
         if self.has_total and prior.kind == "fractions":
             inside = inside & own.any(axis=-1)
             own = np.where(inside[..., None], own, 1.0)

@@ -61,6 +61,27 @@ class Frame(NamedTuple):
     n_exchangeable: int = 0
 
 
+class Evidence(Protocol):
+    """What the data say about a prior's values, for choosing a `Frame`.
+
+    Attributes
+    ----------
+    log_values : ndarray of shape (size,)
+        The logs of the true rates at a centre that is almost free of any prior.
+    efficiency : ndarray of shape (size,)
+        The detected rates are the true ones times this.
+    """
+
+    log_values: Array
+    efficiency: Array
+
+    def value(self, log_values: Array) -> Array:
+        """Return the log-likelihood of a batch, up to a constant. Fractions may have any scale."""
+
+    def expand(self, log_values: Array) -> tuple[Array, Array]:
+        """Return its gradient at one point, and a curvature that is positive but for noise."""
+
+
 @dataclass(frozen=True)
 class Support:
     """The components that a prior is bound to.
@@ -184,6 +205,15 @@ class BoundPrior(ABC):
     def hyperparameters(self, x: Array) -> dict[str, Array]:
         """Return the hyperparameters that are inferred, by name."""
         return {}
+
+    def frame(self, evidence: Evidence) -> Frame:
+        """Return coordinates that suit the posterior; a `KernelPrior` needs none of its own."""
+        return Frame(
+            self,
+            self.init_from_value(np.exp(evidence.log_values)),
+            np.ones(self.ndim),
+            np.full(self.ndim, np.nan),
+        )
 
     @abstractmethod
     def sample_unconstrained(self, n: int, rng: np.random.Generator) -> Array:

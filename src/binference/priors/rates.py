@@ -35,7 +35,7 @@ class GammaRates(PopulationPrior):
     --------
     >>> from binference import Bins, GammaRates
     >>> prior = GammaRates(shape=200, rate=2).bind(Bins.categories(3))
-    >>> prior.sample(1000, rng=0).mean().round()
+    >>> prior.sample(100_000, rng=0).mean().round()
     np.float64(100.0)
     """
 

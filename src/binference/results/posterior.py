@@ -62,6 +62,7 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
         method: str,
         approximate: bool = False,
         hyperparameters: dict[str, Array],
+        nuisances: dict[str, Array],
         stats: dict[str, Array],
         info: dict[str, Any],
         rng: Seed = None,
@@ -71,9 +72,10 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
         self.unconstrained = frozen(model.layout.unconstrained.copy())
         self.n_chains, self.stats, self.info = len(log_rates), stats, info
         self._log_rates = frozen(log_rates.reshape(-1, log_rates.shape[-1]))
-        self.hyperparameters = {
-            name: draws.reshape(-1, *draws.shape[2:]) for name, draws in hyperparameters.items()
-        }
+        self.hyperparameters, self.nuisances = (
+            {name: draws.reshape(-1, *draws.shape[2:]) for name, draws in group.items()}
+            for group in (hyperparameters, nuisances)
+        )
         self._entropy = int(np.random.default_rng(rng).integers(1 << 63))
 
     @cached_property

@@ -17,14 +17,14 @@ class Pairs(NamedTuple):
 
     Attributes
     ----------
-    index : ndarray of int of shape (n, 2)
+    members : ndarray of int of shape (n, 2)
     cosine : ndarray of shape (n,)
         The cosine between the two columns: one where they are proportional.
     contrast : ndarray of shape (n,)
         The curvature along a transfer from one to the other: zero where they are equal.
     """
 
-    index: Array
+    members: Array
     cosine: Array
     contrast: Array
 

@@ -79,6 +79,12 @@ class Surrogate:
             own += slope - (rates - centre) @ curvature
         return own
 
+    def expand(self, rates: Array) -> Expansion:
+        """Return its slope and curvature at one point."""
+        own = self._double.expand(rates)
+        rest = 0.0 if self.exact else self._rest[rates.dtype].curvature
+        return Expansion(rates, self.gradient(rates), own.curvature + rest)
+
 
 def _choose(term: FixedRows, rates: Array, shifts: Array, n: int, rng: np.random.Generator) -> Rows:
     """Draw rows in proportion to the size of their cubic terms, ``w * leverage^1.5``."""

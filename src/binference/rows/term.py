@@ -41,6 +41,9 @@ class Term(Protocol):
     def gradient(self, rates: Array) -> Array:
         """Return its gradient, to the precision of `rates`."""
 
+    def expand(self, rates: Array) -> Expansion:
+        """Return the slope and curvature at one point."""
+
 
 @dataclass(frozen=True)
 class Design:

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from binference._types import Array
 from binference.model import squares
-from binference.samplers.dynamics import DIVERGENCE, Metric
+from binference.samplers.dynamics import Glide, Metric, Tuning
 
 _WINDOW_ENDS = (0.2, 0.45, 0.75)  # as shares of the warm-up
-
-
-class Tuning(NamedTuple):
-    """The metric, the step size, and the mean duration of a trajectory."""
-
-    metric: Metric
-    step: float
-    duration: float = 1.8  # a little over a quarter period of a well-matched Gaussian
 
 
 class Adaptation:
@@ -39,12 +29,12 @@ class Adaptation:
         """The settings so far."""
         return Tuning(self.metric, self.step, self.duration)
 
-    def update(self, x: Array, energy_error: Array) -> None:
-        """Learn from the chains' positions after a transition, and its energy errors."""
+    def update(self, x: Array, glide: Glide) -> None:
+        """Learn from the chains' positions after a transition, and its record."""
         self._positions.append(x)
         done = len(self._positions)
-        acceptance = np.exp(-np.maximum(energy_error, 0)).mean()
-        penalty = min(0.3, 6 * np.mean(energy_error > DIVERGENCE))
+        acceptance = glide.acceptance.mean()
+        penalty = min(0.3, 6 * glide.diverged.mean())
         gain = 2.0 if done < 0.8 * self._length else 1.0
         self.step = min(1.5, self.step * np.exp(gain * (acceptance - penalty - self._target)))
         self._steps.append(self.step)
@@ -63,7 +53,7 @@ class Adaptation:
 
 
 def _slowest(x: Array) -> float:
-    """Return the lag-one correlation of the slowest coordinates, for x of shape (draws, chains, n)."""
+    """Return the lag-one correlation of the slowest coordinates of (draws, chains, n)."""
     jumps = np.mean(np.diff(x, axis=0) ** 2, axis=(0, 1))
     correlation = 1 - 0.5 * jumps / (x.var(axis=(0, 1)) + 1e-300)
     return float(np.clip(np.sort(correlation)[-3:].mean(), 0.05, 0.98))

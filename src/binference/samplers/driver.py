@@ -27,6 +27,7 @@ class Draw(NamedTuple):
 
     log_rates: Array
     hyperparameters: dict[str, Array]
+    nuisances: dict[str, Array]
     stats: dict[str, Array]
 
 
@@ -134,13 +135,14 @@ class Sampler(ABC):
         if self._position is None or not self._position.length:
             raise ValueError("There are no draws yet: call run() first.")
         kernel, _, draws, length = self._position
-        log_rates, hyperparameters, stats = zip(*draws[:length], strict=True)
+        log_rates, hyperparameters, nuisances, stats = zip(*draws[:length], strict=True)
         settings = {"n_chains": self.n_chains, "n_superchains": self.n_superchains}
         return PopulationResult(
             self.model,
             np.stack(log_rates, axis=1),
             method=self.method,
             hyperparameters=_stacked(hyperparameters),
+            nuisances=_stacked(nuisances),
             stats=_stacked(stats),
             info=settings | {"retunes": self._retunes} | kernel.info,
             rng=self._stream(_RESULT),

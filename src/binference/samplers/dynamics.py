@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -54,6 +55,33 @@ class Metric:
     def kinetic(self, momentum: Array) -> Array:
         """Return the kinetic energy."""
         return 0.5 * np.einsum("ij,ij->i", momentum, self.velocity(momentum))
+
+
+class Tuning(NamedTuple):
+    """The metric, the step size, and the mean duration of a trajectory."""
+
+    metric: Metric
+    step: float
+    duration: float = 1.8  # a little over a quarter period of a well-matched Gaussian
+
+
+class Glide(NamedTuple):
+    """The record of one Hamiltonian transition; each array has an entry for each chain."""
+
+    acceptance: Array
+    diverged: Array
+    n_steps: Array
+    stats: dict[str, Array]
+
+
+Transition: TypeAlias = Callable[
+    [Density, State, Tuning, np.random.Generator, int], tuple[State, Glide]
+]  # its last argument limits the leapfrog steps
+
+
+def jittered(step: float, n_chains: int, rng: np.random.Generator) -> Array:
+    """Return a step for each chain. A few are small, and reach corners that the rest cannot."""
+    return step * (1.2 - rng.random(n_chains) ** 3)
 
 
 def trajectory(

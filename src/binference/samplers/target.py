@@ -50,6 +50,10 @@ class Target:
         """Return its gradient."""
         return self.coordinates.force(self.surrogate, x)
 
+    def parameters(self, x: Array) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Return the prior's hyperparameters, and the parameters of the inputs, by name."""
+        return self.coordinates.hyperparameters(x), {}
+
     def error(self, log_rates: Array) -> Array:
         """Return the exact log-likelihood less the surrogate, in one pass over the rows."""
         if self.surrogate.exact:

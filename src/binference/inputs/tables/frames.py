@@ -14,7 +14,7 @@ import numpy as np
 from binference._checks import as_float
 from binference._types import Array
 from binference.bins import Bins
-from binference.inputs.normalisation import sums_to
+from binference.inputs.tables.normalisation import sums_to
 
 ID_NAME = re.compile(r"(.*[_ .]|obj(ect)?)?(id|index|idx)|row|no\.?|#", re.IGNORECASE)
 TOTAL_NAME = re.compile(r"(grand )?totals?|sum", re.IGNORECASE)

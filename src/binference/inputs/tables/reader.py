@@ -13,7 +13,7 @@ from binference._labels import axis_labels
 from binference._types import Array, Matrix
 from binference.bins import Bins
 from binference.bins.per_bin import bin_order, shape_hint
-from binference.inputs.frames import check_numbers, check_text, numeric_labels
+from binference.inputs.tables.frames import check_numbers, check_text, numeric_labels
 from binference.rows.build import check_size, row_max
 
 SAMPLE_ENTRIES = 1 << 15

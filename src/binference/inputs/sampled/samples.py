@@ -14,9 +14,9 @@ from binference._types import Array
 from binference.bins import Basis, Bins, Density
 from binference.bins.density import Histogram
 from binference.errors import warn
-from binference.inputs.importance import SampleSource, position_bins
 from binference.inputs.objects import align, positions_of
-from binference.inputs.ragged import Ragged
+from binference.inputs.sampled.importance import SampleSource, position_bins
+from binference.inputs.sampled.ragged import Ragged
 from binference.inputs.source import Convertible
 
 

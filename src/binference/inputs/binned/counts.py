@@ -9,11 +9,11 @@ import numpy as np
 from binference._types import Array
 from binference.bins import Bins
 from binference.inputs.background import Background, BinnedBackground
-from binference.inputs.migration import locate
-from binference.inputs.response import Response
+from binference.inputs.binned.migration import locate
+from binference.inputs.binned.response import Response
+from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.selection import Selection
 from binference.inputs.source import Converted, Convertible
-from binference.inputs.tallies import refuse_bins
 from binference.rows.build import assemble
 
 WHOLE = 1e-6  # how far a count may be from an integer

@@ -11,11 +11,11 @@ from scipy.special import ndtr, ndtri
 from binference._checks import as_float, refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inputs.cubature import Weight, log_weight
-from binference.inputs.division import Divisor, divide, log_pdf
-from binference.inputs.outside import OUTSIDE_HINT, is_lost, outside_fraction
-from binference.inputs.points import extent
+from binference.inputs.continuous.cubature import Weight, log_weight
+from binference.inputs.continuous.outside import OUTSIDE_HINT, is_lost, outside_fraction
+from binference.inputs.continuous.points import extent
 from binference.inputs.source import Converted
+from binference.inputs.tables.division import Divisor, divide, log_pdf
 from binference.rows.build import assemble, exponentiate
 
 # The density jumps at every quantile, and has an atom where two are equal, which quadrature would

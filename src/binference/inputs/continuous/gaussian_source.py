@@ -12,11 +12,11 @@ from scipy.special import ndtr
 
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
-from binference.inputs.bivariate import MIN_PEAK, bivariate_masses
-from binference.inputs.cubature import Accuracy, Integrand, Weight, integrate
-from binference.inputs.normal import REACH, NormalRows
-from binference.inputs.outside import OUTSIDE_HINT, is_lost
-from binference.inputs.points import extent
+from binference.inputs.continuous.bivariate import MIN_PEAK, bivariate_masses
+from binference.inputs.continuous.cubature import Accuracy, Integrand, Weight, integrate
+from binference.inputs.continuous.normal import REACH, NormalRows
+from binference.inputs.continuous.outside import OUTSIDE_HINT, is_lost
+from binference.inputs.continuous.points import extent
 from binference.inputs.source import Converted
 from binference.rows.build import CHUNK_ENTRIES, NEGLIGIBLE, Chunk, assemble, row_max
 

@@ -11,15 +11,19 @@ from binference._checks import as_choice, as_count
 from binference._labels import axis_labels
 from binference._types import Array
 from binference.bins import Basis, Bins, Density
-from binference.inputs.arguments import leading
-from binference.inputs.cubature import Accuracy, Integrand
-from binference.inputs.density_source import DistributionSource, FunctionSource, ListSource
-from binference.inputs.division import Divisor
-from binference.inputs.functions import all_at_once, elementwise, exact_values
-from binference.inputs.outside import warn_of_strays
-from binference.inputs.points import as_grid, extent
-from binference.inputs.quantiles import QuantileSource, checked_quantiles
+from binference.inputs.continuous.arguments import leading
+from binference.inputs.continuous.cubature import Accuracy, Integrand
+from binference.inputs.continuous.density_source import (
+    DistributionSource,
+    FunctionSource,
+    ListSource,
+)
+from binference.inputs.continuous.functions import all_at_once, elementwise, exact_values
+from binference.inputs.continuous.outside import warn_of_strays
+from binference.inputs.continuous.points import as_grid, extent
+from binference.inputs.continuous.quantiles import QuantileSource, checked_quantiles
 from binference.inputs.source import Convertible
+from binference.inputs.tables.division import Divisor
 
 
 class FromDensity(Convertible):

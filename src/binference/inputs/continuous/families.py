@@ -10,9 +10,9 @@ from scipy.special import betainc, betaln, gammainc, gammaln, kl_div, stdtr, xlo
 
 from binference._types import Array
 from binference.bins import Basis
-from binference.inputs.cubature import Accuracy, Integrand, Weight, integrate
-from binference.inputs.outside import OUTSIDE_HINT, is_lost, outside_fraction
-from binference.inputs.points import extent
+from binference.inputs.continuous.cubature import Accuracy, Integrand, Weight, integrate
+from binference.inputs.continuous.outside import OUTSIDE_HINT, is_lost, outside_fraction
+from binference.inputs.continuous.points import extent
 from binference.inputs.source import Converted
 from binference.rows.build import assemble
 

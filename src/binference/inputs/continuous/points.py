@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from binference._checks import as_float, refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inputs.outside import OUTSIDE_HINT, warn_of_strays
+from binference.inputs.continuous.outside import OUTSIDE_HINT, warn_of_strays
 from binference.inputs.source import Converted, Convertible
 from binference.rows.build import assemble, exponentiate
 

@@ -15,9 +15,9 @@ from binference._labels import axis_labels
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.bins.per_bin import bin_order
-from binference.inputs.migration import guard_columns, missing_labels, tally_events
+from binference.inputs.binned.migration import guard_columns, missing_labels, tally_events
+from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.selection import SCALES, Factor, Selection
-from binference.inputs.tallies import refuse_bins
 
 COLUMN_ROUNDING = 1e-3  # by how much a column of printed probabilities may exceed one
 EDGE_ROUNDING = 1e-6  # the share of a bin that single-precision edges may miss

@@ -8,7 +8,7 @@ from scipy.special import owens_t
 
 from binference._types import Array, Matrix
 from binference.bins import Bins
-from binference.inputs.normal import REACH
+from binference.inputs.continuous.normal import REACH
 
 NOISE = 1e-15  # the masses are sums of terms of order one, and so have an absolute error
 MIN_PEAK = 1e-5  # a row whose largest mass is below this has too few digits

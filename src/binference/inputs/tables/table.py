@@ -10,14 +10,14 @@ from binference._checks import as_choice
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.inputs.columns import scale_entries
-from binference.inputs.interim import read_interim
-from binference.inputs.normalisation import (
+from binference.inputs.source import Converted, Convertible
+from binference.inputs.tables.interim import read_interim
+from binference.inputs.tables.normalisation import (
     REPRESENTATIONS,
     likelihood_representation,
     posterior_representation,
 )
-from binference.inputs.reader import Table
-from binference.inputs.source import Converted, Convertible
+from binference.inputs.tables.reader import Table
 from binference.rows.build import assemble, exponentiate
 
 NO_DETAIL = (

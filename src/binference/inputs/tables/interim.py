@@ -14,9 +14,9 @@ from binference._labels import axis_labels
 from binference._types import Array, Matrix
 from binference.bins import Bins, Density
 from binference.inputs.columns import log_reciprocal, scale_entries
-from binference.inputs.normalisation import posterior_representation
 from binference.inputs.objects import align, positions_of
-from binference.inputs.reader import Table, column_order
+from binference.inputs.tables.normalisation import posterior_representation
+from binference.inputs.tables.reader import Table, column_order
 
 LogMasses = Callable[[slice], Array]
 WAY_OUT = "Pass the prior that the posteriors were computed with"

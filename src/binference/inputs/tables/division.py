@@ -12,9 +12,9 @@ from binference._types import Array
 from binference.bins import Basis, Bins, Density
 from binference.bins.density import Histogram
 from binference.inputs.columns import divide_columns
-from binference.inputs.interim import WAY_OUT
 from binference.inputs.objects import align
 from binference.inputs.source import Converted
+from binference.inputs.tables.interim import WAY_OUT
 from binference.rows.build import CHUNK_ENTRIES
 
 _UNDERFLOW = -700.0

@@ -10,7 +10,7 @@ from scipy import sparse
 from binference._checks import SHOWN, as_float, refuse
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
-from binference.inputs.tallies import (
+from binference.inputs.binned.tallies import (
     align_events,
     effective_counts,
     event_flags,

@@ -10,11 +10,11 @@ from scipy.special import ndtri_exp
 
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inputs.cubature import Accuracy, Integrand, Weight, integrate
-from binference.inputs.division import Divisor, divide, log_pdf
-from binference.inputs.outside import OUTSIDE_HINT, is_lost, outside_fraction
-from binference.inputs.points import extent
+from binference.inputs.continuous.cubature import Accuracy, Integrand, Weight, integrate
+from binference.inputs.continuous.outside import OUTSIDE_HINT, is_lost, outside_fraction
+from binference.inputs.continuous.points import extent
 from binference.inputs.source import Converted
+from binference.inputs.tables.division import Divisor, divide, log_pdf
 from binference.rows.build import CHUNK_ENTRIES, Chunk, assemble, exponentiate
 
 # A function is first evaluated on at least this many boxes in 1-D, and on three times as many for

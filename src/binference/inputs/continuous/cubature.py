@@ -19,7 +19,7 @@ from binference._types import Array
 from binference.bins import Basis
 from binference.bins.edges import Locator
 from binference.bins.quadrature import evaluate
-from binference.inputs.cubature_rule import NODES, axis_errors, piece_means, unit_nodes
+from binference.inputs.continuous.cubature_rule import NODES, axis_errors, piece_means, unit_nodes
 
 Weight = Callable[[Array], Array] | None
 

@@ -9,10 +9,10 @@ import numpy as np
 from binference._checks import as_choice, refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inputs.arguments import leading, per_object
-from binference.inputs.cubature import Accuracy
-from binference.inputs.gaussian_source import GaussianSource
-from binference.inputs.points import as_grid, build
+from binference.inputs.continuous.arguments import leading, per_object
+from binference.inputs.continuous.cubature import Accuracy
+from binference.inputs.continuous.gaussian_source import GaussianSource
+from binference.inputs.continuous.points import as_grid, build
 from binference.inputs.source import Convertible
 
 

@@ -20,8 +20,8 @@ from binference._checks import refuse
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins, Density
 from binference.bins.quadrature import evaluate, piece_shapes
-from binference.inputs.outside import NINES
-from binference.inputs.ragged import Ragged, reduce_rows
+from binference.inputs.continuous.outside import NINES
+from binference.inputs.sampled.ragged import Ragged, reduce_rows
 from binference.inputs.source import Converted
 from binference.rows.build import CHUNK_ENTRIES, assemble
 

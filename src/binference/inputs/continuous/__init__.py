@@ -1,0 +1,1 @@
+"""Likelihoods that are functions of the true value, integrated over the bins."""

@@ -1,0 +1,1 @@
+"""Posterior samples of each object."""

@@ -1,0 +1,1 @@
+"""Tables of likelihoods or posteriors, as users hold them."""
