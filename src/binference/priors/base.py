@@ -52,6 +52,8 @@ class Frame(NamedTuple):
         goes as ``c**(a - 1)`` near zero. NaN for any other coordinate.
     n_exchangeable : int
         How many leading coordinates are the logs of the leading rates, up to a common factor.
+    n_informed : int
+        For how many leading coordinates `precision` holds the likelihood's share too.
     """
 
     chart: Chart
@@ -59,6 +61,7 @@ class Frame(NamedTuple):
     precision: Array
     exponents: Array
     n_exchangeable: int = 0
+    n_informed: int = 0
 
 
 class Evidence(Protocol):
