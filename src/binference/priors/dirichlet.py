@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import digamma
 
 from binference import conjugate
 from binference._checks import as_count, as_float, refuse
-from binference._types import Array
+from binference._types import Array, Seed
 from binference.bins import Bins, Density
 from binference.priors.base import PopulationPrior, Support, as_positive, brief
-from binference.priors.kernel import KernelPrior
+from binference.priors.kernel import ConjugatePrior
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -134,10 +135,8 @@ class Dirichlet(PopulationPrior):
         return f"Dirichlet({brief(self.alpha)})"
 
 
-class BoundDirichlet(KernelPrior):
+class BoundDirichlet(ConjugatePrior):
     """A Dirichlet prior with the concentrations `alpha`."""
-
-    conjugate = True
 
     def __init__(self, alpha: Array) -> None:
         self.alpha = self.exponents = alpha
@@ -156,9 +155,31 @@ class BoundDirichlet(KernelPrior):
         """Return its gradient in the log values."""
         return self.alpha
 
-    def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
-        """Draw the logs of `n` populations."""
-        return conjugate.log_dirichlet_draws(self.alpha, n, rng)
+    def posterior_logs(self, counts: Any, rng: Seed, exposure: Array | None = None) -> Array:
+        """Draw the logs of one population for each vector of counts."""
+        return conjugate.log_dirichlet_draws(self._updated(counts), rng=rng)
+
+    def posterior_mean(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the posterior mean of the fractions."""
+        return conjugate.dirichlet_predictive(self.alpha, counts)
+
+    def expected_logs(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the posterior mean of their logs."""
+        alpha = self._updated(counts)
+        return digamma(alpha) - digamma(alpha.sum(axis=-1, keepdims=True))
+
+    def log_marginal(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the log probability of one sequence of objects with these counts."""
+        return conjugate.dirichlet_categorical_log_marginal(self.alpha, counts)
+
+    def _mode(self, counts: Any, exposure: Array | None) -> Array:
+        alpha = self._updated(counts)
+        powers = np.maximum(alpha - 1, 0)
+        powers = np.where(powers.any(axis=-1, keepdims=True), powers, alpha)
+        return powers / powers.sum(axis=-1, keepdims=True)
+
+    def _updated(self, counts: Any) -> Array:
+        return conjugate.dirichlet_posterior(self.alpha, counts)
 
     def _log_density(self, value: Array) -> Array:
         return np.asarray(conjugate.dirichlet_log_pdf(self.alpha, value / value.sum(-1)[..., None]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -96,3 +97,54 @@ class KernelPrior(BoundPrior):
 
     def _grad_log_density(self, value: Array) -> Array:
         return (self.kernel_gradient(np.log(value)) - 1) / value
+
+
+class ConjugatePrior(KernelPrior):
+    """A prior whose posterior, given the number of objects in each bin, has the same form.
+
+    The likelihood of the `counts` n is ``prod(rho**n)`` for fractions, and
+    ``prod(lam**n) * exp(-exposure . lam)`` for rates. The counts may be fractional, and have shape
+    (..., size). The `exposure`, of shape (size,), is one by default; priors on fractions ignore it.
+    """
+
+    conjugate = True
+
+    @abstractmethod
+    def posterior_logs(self, counts: Any, rng: Seed, exposure: Array | None = None) -> Array:
+        """Draw the logs of one population for each vector of counts; they never underflow."""
+
+    @abstractmethod
+    def posterior_mean(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the posterior mean of the values."""
+
+    @abstractmethod
+    def expected_logs(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the posterior mean of the logs of the values."""
+
+    @abstractmethod
+    def log_marginal(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the log of the prior mean of the likelihood.
+
+        An improper factor of the prior is left unnormalised.
+        """
+
+    @abstractmethod
+    def _mode(self, counts: Any, exposure: Array | None) -> Array: ...
+
+    def posterior_sample(self, counts: Any, rng: Seed, exposure: Array | None = None) -> Array:
+        """Draw one population for each vector of counts."""
+        return np.exp(self.posterior_logs(counts, rng, exposure))
+
+    def map_from_counts(
+        self, counts: Any, exposure: Array | None = None, unconstrained: bool = False
+    ) -> Array:
+        """Return the mode of the posterior density, with negative powers raised to zero.
+
+        Where that leaves the density of a set of shares flat, they take their mean. If
+        `unconstrained`, it is the mode in unconstrained coordinates, which is the mean throughout.
+        """
+        return (self.posterior_mean if unconstrained else self._mode)(counts, exposure)
+
+    def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw the logs of `n` populations."""
+        return self.posterior_logs(np.zeros((n, self.size)), rng, np.zeros(self.size))

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import digamma, gammaln, xlogy
 
 from binference import conjugate
-from binference._types import Array
+from binference._types import Array, Seed
 from binference.priors.base import PopulationPrior, Support
 from binference.priors.dirichlet import Dirichlet, checked
-from binference.priors.kernel import KernelPrior
+from binference.priors.kernel import ConjugatePrior
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -57,11 +57,10 @@ class GammaRates(PopulationPrior):
         return BoundGamma(support.share(shape), rate[support.active])
 
 
-class BoundGamma(KernelPrior):
+class BoundGamma(ConjugatePrior):
     """Independent Gamma priors with the given `shape` and `rate`."""
 
     kind = "rates"
-    conjugate = True
 
     def __init__(self, shape: Array, rate: Array) -> None:
         self.shape = self.exponents = shape
@@ -77,11 +76,39 @@ class BoundGamma(KernelPrior):
         """Return its gradient in the log values."""
         return self.shape - self.rate * np.exp(log_values)
 
-    def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
-        """Draw the logs of `n` populations."""
-        if not self.rate.all():
+    def posterior_logs(self, counts: Any, rng: Seed, exposure: Array | None = None) -> Array:
+        """Draw the logs of one population for each vector of counts."""
+        shape, rate = self._updated(counts, exposure)
+        return conjugate.log_gamma_draws(shape, rng=rng) - np.log(rate)
+
+    def posterior_mean(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the posterior mean of the rates."""
+        return np.divide(*self._updated(counts, exposure))
+
+    def expected_logs(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the posterior mean of their logs."""
+        shape, rate = self._updated(counts, exposure)
+        return digamma(shape) - np.log(rate)
+
+    def log_marginal(self, counts: Any, exposure: Array | None = None) -> Array:
+        """Return the log of the prior mean of ``prod(lam**counts) * exp(-exposure . lam)``."""
+        rate, proper = self._updated(counts, exposure)[1], self.rate > 0
+        growth = np.log1p((1.0 if exposure is None else exposure) / np.where(proper, self.rate, 1))
+        empty = np.where(
+            proper, -self.shape * growth, gammaln(self.shape) - self.shape * np.log(rate)
+        )
+        found = conjugate.ln_rising_factorial(self.shape, counts) - np.log(rate) * counts
+        return (empty + found).sum(axis=-1)
+
+    def _mode(self, counts: Any, exposure: Array | None) -> Array:
+        shape, rate = self._updated(counts, exposure)
+        return np.maximum(shape - 1, 0) / rate
+
+    def _updated(self, counts: Any, exposure: Array | None) -> tuple[Array, Array]:
+        rate = self.rate + (1.0 if exposure is None else exposure)
+        if not rate.all():
             raise ValueError("A prior with rate=0 is improper: give a positive rate to draw from.")
-        return conjugate.log_gamma_draws(self.shape, n, rng) - np.log(self.rate)
+        return conjugate.dirichlet_posterior(self.shape, counts), rate
 
     def _log_density(self, value: Array) -> Array:
         return xlogy(self.shape - 1, value).sum(axis=-1) - value @ self.rate + self.log_constant
