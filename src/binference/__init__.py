@@ -1,6 +1,6 @@
 """Exact population posteriors from catalogues of noisy per-object PDFs."""
 
-from binference import conjugate, plotting, samplers
+from binference import conjugate, plotting, samplers, simulate, validation
 from binference.bins import Basis, Bins, Density, Measure
 from binference.errors import (
     ApproximationWarning,
@@ -40,4 +40,6 @@ __all__ = [
     "infer",
     "plotting",
     "samplers",
+    "simulate",
+    "validation",
 ]
