@@ -12,7 +12,19 @@ from binference.errors import (
 from binference.inference import infer
 from binference.inputs import Background, Likelihoods, Response, Selection
 from binference.model import PopulationModel
-from binference.priors import Dirichlet, GammaRates, PopulationPrior
+from binference.priors import (
+    Dirichlet,
+    Fixed,
+    Gamma,
+    GammaRates,
+    HalfNormal,
+    InverseGamma,
+    LogisticGP,
+    LogisticNormal,
+    LogisticRandomWalk,
+    LogNormal,
+    PopulationPrior,
+)
 from binference.results import PopulationResult
 
 __version__ = "0.1.0.dev0"
@@ -27,9 +39,17 @@ __all__ = [
     "Density",
     "DiagnosticsError",
     "Dirichlet",
+    "Fixed",
+    "Gamma",
     "GammaRates",
+    "HalfNormal",
     "InputWarning",
+    "InverseGamma",
     "Likelihoods",
+    "LogNormal",
+    "LogisticGP",
+    "LogisticNormal",
+    "LogisticRandomWalk",
     "Measure",
     "PopulationModel",
     "PopulationPrior",

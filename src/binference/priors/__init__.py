@@ -2,6 +2,23 @@
 
 from binference.priors.base import BoundPrior, PopulationPrior
 from binference.priors.dirichlet import Dirichlet
+from binference.priors.hyperpriors import Fixed, Gamma, HalfNormal, InverseGamma, LogNormal
+from binference.priors.logistic import LogisticNormal
+from binference.priors.process import LogisticGP
+from binference.priors.random_walk import LogisticRandomWalk
 from binference.priors.rates import GammaRates
 
-__all__ = ["BoundPrior", "Dirichlet", "GammaRates", "PopulationPrior"]
+__all__ = [
+    "BoundPrior",
+    "Dirichlet",
+    "Fixed",
+    "Gamma",
+    "GammaRates",
+    "HalfNormal",
+    "InverseGamma",
+    "LogNormal",
+    "LogisticGP",
+    "LogisticNormal",
+    "LogisticRandomWalk",
+    "PopulationPrior",
+]
