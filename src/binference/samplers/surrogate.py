@@ -49,10 +49,11 @@ class SurrogateSampler(Sampler):
         n_warmup: int | None = None,
         target_accept: float = 0.88,
         surrogate_rows: int | None = None,
+        n_jobs: int = 1,
         rng: Seed = None,
         progress: bool = False,
     ) -> None:
-        super().__init__(model, n_chains, rng, progress)
+        super().__init__(model, n_chains, rng, progress, n_jobs)
         if self.n_chains >= 64 and self.n_chains % _SUPERCHAINS == 0:
             self.n_superchains = _SUPERCHAINS
         if not 0 < target_accept < 1:
@@ -104,7 +105,13 @@ class SurrogateSampler(Sampler):
         start, metric = target.coordinates.start, Metric(target.coordinates.covariance)
         groups = self.n_superchains or self.n_chains
         offsets = metric.velocity(metric.momentum((groups, len(start)), rng)[0])
-        x = start + 0.3 * np.repeat(offsets, self.n_chains // groups, axis=0)
+        with np.errstate(all="ignore"):
+            lowest = target.value(start[None]) - len(start) - 5
+            for _ in range(30):  # the Gaussian guess can reach far up a wall: come back down
+                if not (lost := ~(target.value(start + offsets) > lowest)).any():
+                    break
+                offsets[lost] /= 2
+        x = start + np.repeat(offsets, self.n_chains // groups, axis=0)
         return _Moves(target, self._transition(), Tuning(metric, 0.5 * len(start) ** -0.25)), x
 
     def _tune(

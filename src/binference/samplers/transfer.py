@@ -33,7 +33,7 @@ class Transfer:
 
     def __init__(self, coordinates: Coordinates, term: FixedRows, centre: Expansion) -> None:
         self._coordinates = coordinates
-        index, cosine, contrast = closest_pairs(term, centre, coordinates.n_exchangeable)
+        index, cosine, contrast = closest_pairs(term, centre, max(1, coordinates.n_exchangeable))
         exponents, counts = coordinates.exponents[index], centre.rates[index]
         # The log-likelihood that it costs to empty either bin into the other, and what the prior
         # pays back for it.
