@@ -19,7 +19,7 @@ class Adaptation:
     """
 
     def __init__(self, tuning: Tuning, length: int, target_accept: float) -> None:
-        self.metric, self.step, self.duration = tuning
+        self.metric, self.step, self.duration, _ = tuning
         self._length, self._target = length, target_accept
         self._positions: list[Array] = []
         self._steps: list[float] = []
@@ -27,7 +27,7 @@ class Adaptation:
     @property
     def tuning(self) -> Tuning:
         """The settings so far."""
-        return Tuning(self.metric, self.step, self.duration)
+        return Tuning(self.metric, self.step, self.duration, len(self._positions) == self._length)
 
     def update(self, x: Array, glide: Glide) -> None:
         """Learn from the chains' positions after a transition, and its record."""

@@ -52,17 +52,14 @@ class Metric:
         """Return the rate of change of the position."""
         return squares.times(momentum, self.covariance)
 
-    def kinetic(self, momentum: Array) -> Array:
-        """Return the kinetic energy."""
-        return 0.5 * np.einsum("ij,ij->i", momentum, self.velocity(momentum))
-
 
 class Tuning(NamedTuple):
-    """The metric, the step size, and the mean duration of a trajectory."""
+    """The metric, the step size, the mean duration of a trajectory, and whether these are final."""
 
     metric: Metric
     step: float
     duration: float = 1.8  # a little over a quarter period of a well-matched Gaussian
+    final: bool = False
 
 
 class Glide(NamedTuple):
@@ -85,15 +82,12 @@ def jittered(step: float, n_chains: int, rng: np.random.Generator) -> Array:
 
 
 def trajectory(
-    density: Density,
-    state: State,
-    metric: Metric,
-    step: Array,
-    n_steps: int,
-    rng: np.random.Generator,
-) -> tuple[State, Array]:
-    """Take leapfrog steps, of a size `step` for each chain; return the end and the energy error."""
-    momentum, kinetic = metric.momentum(state.x.shape, rng)
+    density: Density, state: State, momentum: Array, metric: Metric, step: Array, n_steps: int
+) -> tuple[State, Array, Array]:
+    """Take leapfrog steps, of a size `step` for each chain.
+
+    Return the end, its momentum, and the energy error.
+    """
     step = np.repeat(step[:, None], state.x.shape[1], axis=1)
     x, kick = state.x.copy(), step * step
     stride = step * momentum + 0.5 * kick * state.force  # the momentum times the step
@@ -101,9 +95,11 @@ def trajectory(
         x += metric.velocity(stride)
         force = density.force(x)
         stride += (kick if left > 1 else 0.5 * kick) * force
-    value = density.value(x)
-    error = (metric.kinetic(stride / step) - value) - (kinetic - state.value)
-    return State(x, value, force), np.where(np.isfinite(error), error, np.inf)
+    value, final = density.value(x), stride / step
+    # The change in kinetic energy, as a difference of two squares.
+    gained = 0.5 * np.vecdot(final - momentum, metric.velocity(final + momentum))
+    error = gained - (value - state.value)
+    return State(x, value, force), final, np.where(np.isfinite(error), error, np.inf)
 
 
 def metropolis(log_ratio: Array, rng: np.random.Generator) -> Array:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from binference._types import Array
 from binference.samplers.dynamics import (
     DIVERGENCE,
     Density,
     Glide,
+    Metric,
     State,
     Transition,
     Tuning,
@@ -19,6 +21,7 @@ from binference.samplers.dynamics import (
 from binference.samplers.surrogate import SurrogateSampler
 
 _MAX_STEPS = 200
+_REFINEMENT = 4
 
 
 class HMC(SurrogateSampler):
@@ -26,13 +29,15 @@ class HMC(SurrogateSampler):
 
     Many chains advance as one array on a cheap surrogate of the likelihood. One pass over the rows
     then accepts or rejects each chain's new point, so a poor surrogate costs time, never accuracy.
+    A trajectory that blows up is repeated in steps a quarter as long, and counts as a divergence if
+    it does so again.
 
     Parameters
     ----------
     model : PopulationModel
     n_chains : int, optional
-        By default 16 to 48, or 64 for a very large catalogue. From 64 on, if they divide by four,
-        the chains start in four groups and are judged by nested R-hat.
+        By default 16 to 48, or 64 for a very large catalogue. From 64 on, or when a hard problem
+        is tuned again, they start in four groups, if they divide so, and R-hat is the nested one.
     n_warmup : int, optional
         The transitions that tune the step size and the metric; at least 20.
     target_accept : float
@@ -42,6 +47,8 @@ class HMC(SurrogateSampler):
     rng : int or numpy.random.Generator, optional
     progress : bool
         Whether to report progress on standard error.
+    n_jobs : int
+        The threads that share each pass over the rows; -1 for all cores. The draws are the same.
 
     Examples
     --------
@@ -67,7 +74,29 @@ def _glide(
     n_steps = int(tuning.duration / tuning.step * rng.uniform(0.75, 1.25) + rng.random())
     n_steps, n_chains = max(1, min(n_steps, limit, _MAX_STEPS)), len(state.x)
     steps = jittered(tuning.step, n_chains, rng)
-    end, error = trajectory(density, state, tuning.metric, steps, n_steps, rng)
+    momentum = tuning.metric.momentum(state.x.shape, rng)[0]
+    end, _, error = trajectory(density, state, momentum, tuning.metric, steps, n_steps)
+    diverged = error > DIVERGENCE
+    if tuning.final and diverged.any():
+        lost = np.flatnonzero(diverged)
+        start = State(*(part[lost] for part in state))
+        again = _retry(density, start, momentum[lost], tuning.metric, steps[lost], n_steps)
+        for whole, part in zip((*end, error, diverged), again, strict=True):
+            whole[lost] = part
     acceptance = np.exp(-np.maximum(error, 0))
-    record = Glide(acceptance, error > DIVERGENCE, np.full(n_chains, n_steps), {})
+    record = Glide(acceptance, diverged, np.full(n_chains, n_steps), {})
     return choose(metropolis(-error, rng), end, state), record
+
+
+def _retry(
+    density: Density, state: State, momentum: Array, metric: Metric, steps: Array, n_steps: int
+) -> tuple[Array, ...]:
+    """Repeat lost trajectories in smaller steps: delayed rejection (Modi et al. 2024).
+
+    Return the fields of the end, the energy error, and whether they were lost again. For the move
+    to be reversible, the way back must lose its first attempt too; else its error is infinite.
+    """
+    finer = steps / _REFINEMENT, n_steps * _REFINEMENT
+    end, final, error = trajectory(density, state, momentum, metric, *finer)
+    reversible = trajectory(density, end, -final, metric, steps, n_steps)[2] > DIVERGENCE
+    return *end, np.where(reversible, error, np.inf), error > DIVERGENCE

@@ -78,7 +78,7 @@ class SurrogateSampler(Sampler):
     def _warm_up(
         self, rng: np.random.Generator, effort: int, previous: tuple[Any, Any] | None
     ) -> tuple[_Kernel, _Exact]:
-        moves, x = (previous[0].moves, previous[1].x) if previous else self._start(rng)
+        moves, x = self._restart(*previous) if previous else self._start(rng)
         length, accept = effort * self.n_warmup, 1 - (1 - self.target_accept) / np.sqrt(effort)
         with np.errstate(all="ignore"):
             for _ in range(_MAX_REBUILDS):
@@ -113,6 +113,18 @@ class SurrogateSampler(Sampler):
                 offsets[lost] /= 2
         x = start + np.repeat(offsets, self.n_chains // groups, axis=0)
         return _Moves(target, self._transition(), Tuning(metric, 0.5 * len(start) ** -0.25)), x
+
+    def _restart(self, kernel: _Kernel, state: _Exact) -> tuple[_Moves, Array]:
+        """Gather the chains in groups, at some of their own positions.
+
+        Split R-hat asks for 100 effective draws of every chain, which a hard problem cannot afford
+        of so many. Nested R-hat asks that the groups forget these starting points.
+        """
+        if self.n_chains < 16 or self.n_chains % _SUPERCHAINS:
+            return kernel.moves, state.x
+        self.n_superchains, size = _SUPERCHAINS, self.n_chains // _SUPERCHAINS
+        spread = np.argsort(state.value)[size // 2 :: size]
+        return kernel.moves, np.repeat(state.x[spread], size, axis=0)
 
     def _tune(
         self, moves: _Moves, x: Array, length: int, accept: float, rng: np.random.Generator
