@@ -1,6 +1,6 @@
 """Exact population posteriors from catalogues of noisy per-object PDFs."""
 
-from binference import conjugate, plotting, samplers, simulate, validation
+from binference import conjugate, diagnostics, inference, plotting, samplers, simulate, validation
 from binference.bins import Basis, Bins, Density, Measure
 from binference.errors import (
     ApproximationWarning,
@@ -25,7 +25,7 @@ from binference.priors import (
     LogNormal,
     PopulationPrior,
 )
-from binference.results import PopulationResult
+from binference.results import PointEstimate, PopulationResult
 
 __version__ = "0.1.0.dev0"
 
@@ -51,13 +51,16 @@ __all__ = [
     "LogisticNormal",
     "LogisticRandomWalk",
     "Measure",
+    "PointEstimate",
     "PopulationModel",
     "PopulationPrior",
     "PopulationResult",
     "Response",
     "Selection",
     "conjugate",
+    "diagnostics",
     "infer",
+    "inference",
     "plotting",
     "samplers",
     "simulate",

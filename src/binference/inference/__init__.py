@@ -1,5 +1,10 @@
-"""The one call from a catalogue to a posterior."""
+"""The one call from a catalogue to a posterior, and the engines that are not samplers."""
 
+from binference.inference.auto import Auto
+from binference.inference.bootstrap import Bootstrap
 from binference.inference.call import infer
+from binference.inference.laplace import Laplace
+from binference.inference.point import EM, MAP
+from binference.inference.variational import VB
 
-__all__ = ["infer"]
+__all__ = ["EM", "MAP", "VB", "Auto", "Bootstrap", "Laplace", "infer"]

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from inspect import signature
 from typing import Any
 
+from binference import samplers
 from binference._checks import as_choice
 from binference._types import Seed
 from binference.bins import Basis, Bins
 from binference.errors import ConvergenceWarning, DiagnosticsError, warn
+from binference.inference.engine import ENGINES, register
+from binference.inference.options import accepted, build, refuse_unknown
 from binference.model import PopulationModel
 from binference.priors import PopulationPrior
-from binference.results import PopulationResult
 from binference.results.checks import TARGET_ESS
-from binference.samplers import HMC
 
-_ENGINES = {"auto": HMC, "hmc": HMC}
+for _name in ("HMC", "NUTS", "Gibbs"):
+    if hasattr(samplers, _name):
+        register(getattr(samplers, _name))
 
 
 def infer(
@@ -26,6 +30,8 @@ def infer(
     selection: Any = None,
     selection_mode: str | None = None,
     background: Any = None,
+    systematics: Any = None,
+    fix_inputs: bool = False,
     method: str = "auto",
     n_samples: int | None = None,
     target_ess: float = TARGET_ESS,
@@ -34,11 +40,11 @@ def infer(
     progress: bool = False,
     check: bool = True,
     **engine_kwargs: Any,
-) -> PopulationResult:
+) -> Any:
     """Infer the population behind a catalogue of noisy objects.
 
-    It samples the exact posterior until, in every bin, R-hat is at most 1.01 and the bulk and tail
-    effective sample sizes (ESS) reach `target_ess`.
+    By default it samples the exact posterior until, in every bin, R-hat is at most 1.01 and the
+    bulk and tail effective sample sizes (ESS) reach `target_ess`.
 
     Parameters
     ----------
@@ -46,16 +52,20 @@ def infer(
         A bare table whose rows all sum to one is refused without `interim`, since it most likely
         holds posteriors.
     prior : PopulationPrior, optional
-        By default `Dirichlet.adaptive`.
+        By default `Dirichlet.adaptive`; for point estimates and the bootstrap, none.
     bins : Bins or Basis, optional
         The bins of a bare table; by default, one category for each column.
     interim : optional
         The prior under which the rows of a bare table are posteriors: see `Likelihoods.from_table`.
     selection, selection_mode, background : optional
         As for `Likelihoods`.
-    method : {"auto", "hmc"}
+    systematics, fix_inputs : optional
+        As for `PopulationModel`.
+    method : str
+        "auto", "hmc", "nuts" and "gibbs" are exact samplers; "laplace" is exact if it passes its
+        check; "map" and "em" give a point estimate; "vb" and "bootstrap" are approximations.
     n_samples : int, optional
-        Make this many draws in each chain, converged or not.
+        Make this many draws in each chain, converged or not. The other engines have one "chain".
     target_ess : float
         The ESS to reach, over all chains together.
     max_samples : int, optional
@@ -67,11 +77,11 @@ def infer(
     check : bool
         If false, return the result whatever its diagnostics, without a warning.
     **engine_kwargs
-        Options of the engine: see `binference.samplers.HMC`.
+        Options of the engine: see its class in `binference.samplers` or `binference.inference`.
 
     Returns
     -------
-    PopulationResult
+    PopulationResult or PointEstimate
 
     Raises
     ------
@@ -88,7 +98,7 @@ def infer(
     >>> binference.infer(posteriors, interim=[0.5, 0.5], rng=0).mean.round(1)
     array([0.9, 0.1])
     """
-    engine = _ENGINES[as_choice(method, "method", _ENGINES)]
+    engine = ENGINES[as_choice(method, "method", ENGINES)]
     model = PopulationModel(
         likelihoods,
         prior,
@@ -97,9 +107,23 @@ def infer(
         selection=selection,
         selection_mode=selection_mode,
         background=background,
+        **({"systematics": systematics} if systematics is not None else {}),
+        **({"fix_inputs": fix_inputs} if fix_inputs else {}),
     )
-    sampler = engine(model, rng=rng, progress=progress, **engine_kwargs)
-    result = sampler.run(n_samples, target_ess=target_ess, max_samples=max_samples)
+    lengths = {"n_samples": n_samples, "max_samples": max_samples}
+    lengths = {name: value for name, value in lengths.items() if value is not None}
+    settings: dict[str, Any] = lengths | (
+        {} if target_ess == TARGET_ESS else {"target_ess": target_ess}
+    )
+    refuse_unknown(engine.run, settings, method)
+    if prior is not None and "use_prior" in signature(engine).parameters:
+        engine_kwargs.setdefault("use_prior", True)
+    built = build(
+        engine, model, accepted(engine, {"rng": rng, "progress": progress}) | engine_kwargs
+    )
+    if "check" in signature(engine.run).parameters:  # it gives its own warnings
+        return built.run(**settings, check=check)
+    result = built.run(**settings)
     if check and (problems := result._sampler_problems()):
         if n_samples is None:
             advice = "This error's `result` holds the draws so far; check=False returns them."

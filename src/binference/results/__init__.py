@@ -1,6 +1,7 @@
 """What a fit returns."""
 
+from binference.results.point import PointEstimate
 from binference.results.posterior import PopulationResult
 from binference.results.summary import Summary
 
-__all__ = ["PopulationResult", "Summary"]
+__all__ = ["PointEstimate", "PopulationResult", "Summary"]

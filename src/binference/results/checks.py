@@ -9,6 +9,7 @@ import numpy as np
 
 from binference._checks import SHOWN
 from binference._types import Array
+from binference.errors import BinferenceWarning, DiagnosticsError, warn
 from binference.model import PopulationModel
 from binference.rows.overlap import closest_pairs
 
@@ -17,6 +18,40 @@ TARGET_ESS = 400
 # A divergent trajectory is a rejected move. Every chain also takes much smaller steps, so a region
 # goes unexplored only if those fail too, and then far more than this share of all are lost.
 DIVERGENCE_SHARE = 0.01
+_EBFMI_MIN = 0.3
+_TREEDEPTH_SHARE = 0.05
+
+
+def report(found: dict[type[BinferenceWarning], list[str]], strict: bool, result: Any) -> list[str]:
+    """Issue each message as its kind of warning, or if `strict` raise them all; return them."""
+    messages = [message for group in found.values() for message in group]
+    if strict and messages:
+        raise DiagnosticsError("\n".join(messages), result)
+    for category, group in found.items():
+        for message in group:
+            warn(message, category)
+    return messages
+
+
+def trajectory_figures(stats: dict[str, Array]) -> dict[str, Any]:
+    """Return the diagnostics of NUTS (Betancourt 2016), where `stats` has their records."""
+    figures: dict[str, Any] = {}
+    if "energy" in stats and (energy := stats["energy"]).shape[1] > 1:
+        figures["ebfmi"] = (np.diff(energy) ** 2).mean(axis=1) / (energy.var(axis=1) + 1e-300)
+    if "reached_max_treedepth" in stats:
+        figures["max_treedepth_share"] = float(stats["reached_max_treedepth"].mean())
+    return figures
+
+
+def mixing_hint(missing: float | None) -> list[str]:
+    """Explain the slow mixing of a Gibbs sampler by its fraction of missing information."""
+    if missing is None or missing < 0.9:
+        return []
+    sweeps = (1 + missing) / max(1 - missing, 1e-12)
+    return [
+        f"The fraction of missing information is {missing:.4f}, so Gibbs needs about "
+        f'{sweeps:.0f} sweeps for each independent draw. Use method="hmc".'
+    ]
 
 
 def stuck_chains(draws: Array) -> Array:
@@ -53,6 +88,17 @@ def sampler_problems(
         problems.append(
             f"{stuck.size} chains were stuck for over a quarter of the run (first: "
             f"{stuck[:SHOWN].tolist()}). Raise n_warmup or surrogate_rows."
+        )
+    # Our chains are many and short, so the lowest of their ratios would fail by chance.
+    if (ebfmi := np.median(diagnostics.get("ebfmi", 1.0))) < _EBFMI_MIN:
+        problems.append(
+            f"The chains' median E-BFMI is {ebfmi:.2f}, below {_EBFMI_MIN}, so the tails may be "
+            "unexplored. Raise n_warmup, or use a less extreme prior."
+        )
+    if (share := diagnostics.get("max_treedepth_share", 0.0)) > _TREEDEPTH_SHARE:
+        problems.append(
+            f"{share:.0%} of the trajectories were cut short at the largest tree depth. Raise "
+            "max_treedepth or n_warmup."
         )
     return problems
 

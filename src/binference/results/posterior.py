@@ -10,18 +10,15 @@ import numpy as np
 from binference import plotting
 from binference._checks import frozen
 from binference._types import Array, Seed
-from binference.convergence import assess
-from binference.errors import ConvergenceWarning, DiagnosticsError, InputWarning, warn
 from binference.model import PopulationModel
-from binference.model.coordinates import rates_of
-from binference.priors.simplex import log_sum
-from binference.results import checks
-from binference.results.draws import QUANTITIES, PopulationDraws
+from binference.results.chains import CheckedDraws
+from binference.results.draws import QUANTITIES
+from binference.results.external import external_log_rates
 from binference.results.objects import ObjectOutputs
-from binference.results.summary import Summary, bin_labels
+from binference.results.summary import Summary, bin_labels, input_notes
 
 
-class PopulationResult(PopulationDraws, ObjectOutputs):
+class PopulationResult(CheckedDraws, ObjectOutputs):
     """Draws from the posterior of the population, and what follows from them.
 
     `infer` and the samplers return one.
@@ -33,7 +30,8 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
         Those of the model.
     method : str
     approximate : bool
-        Whether the draws are from an approximation to the posterior.
+        Whether the draws are from an approximation to the posterior; ``info["approximation"]``
+        then says what is wrong with it.
     unconstrained : ndarray of bool of shape (K,)
         Bins that cannot be seen. They are left out of the fit, and their draws hold zero: read
         that as unknown, not as empty.
@@ -42,7 +40,7 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
     stats : dict of str to ndarray
         The sampler's record of each draw, with shape (n_chains, draws per chain).
     info : dict
-        The sampler's settings.
+        The engine's settings.
 
     Examples
     --------
@@ -61,79 +59,47 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
         *,
         method: str,
         approximate: bool = False,
-        hyperparameters: dict[str, Array],
-        nuisances: dict[str, Array],
-        stats: dict[str, Array],
-        info: dict[str, Any],
+        hyperparameters: dict[str, Array] | None = None,
+        nuisances: dict[str, Array] | None = None,
+        stats: dict[str, Array] | None = None,
+        info: dict[str, Any] | None = None,
         rng: Seed = None,
     ) -> None:
         self.model, self.method, self.approximate = model, method, approximate
         self.bins, self.selection, self.prior = model.bins, model.selection, model.prior
         self.unconstrained = frozen(model.layout.unconstrained.copy())
-        self.n_chains, self.stats, self.info = len(log_rates), stats, info
+        self.n_chains, self.stats, self.info = len(log_rates), stats or {}, info or {}
         self._log_rates = frozen(log_rates.reshape(-1, log_rates.shape[-1]))
         self.hyperparameters, self.nuisances = (
             {name: draws.reshape(-1, *draws.shape[2:]) for name, draws in group.items()}
-            for group in (hyperparameters, nuisances)
+            for group in (hyperparameters or {}, nuisances or {})
         )
         self._entropy = int(np.random.default_rng(rng).integers(1 << 63))
 
-    @cached_property
-    def diagnostics(self) -> dict[str, Any]:
-        """The checks of the chains.
-
-        ``rhat``, ``ess_bulk`` and ``ess_tail`` have an entry for each bin, and after those one for
-        each inferred total, background and hyperparameter, as listed in `monitored`. The ESS is
-        that of all chains together. R-hat is the nested one if ``info["n_superchains"]`` is set.
-        ``divergences`` counts the trajectories whose energy error passed 1000, and
-        ``divergence_share`` is their share of all; ``stuck_chains`` lists chains that stood still.
-        """
-        watched = np.column_stack([self._watched_bins(), *self._watched_others().values()])
-        figures = assess(self._by_chain(watched), self.info.get("n_superchains"))._asdict()
-        divergences = int(np.sum(self.stats.get("divergences", 0)))
-        return figures | {
-            "divergences": divergences,
-            "divergence_share": divergences / len(watched) / self.info.get("n_inner", 1),
-            "stuck_chains": checks.stuck_chains(self._by_chain(self._log_rates)),
-        }
-
-    @property
-    def monitored(self) -> list[str]:
-        """What each entry of the arrays in `diagnostics` refers to."""
-        return [*map(str, bin_labels(self.bins)), *self._watched_others()]
-
-    @property
-    def converged(self) -> bool:
-        """Whether the chains pass the default checks."""
-        return not self._sampler_problems()
-
-    def check(
-        self, strict: bool = False, rhat_max: float = checks.RHAT_MAX, ess_min: float | None = None
-    ) -> list[str]:
-        """Warn of anything that should make you doubt or misread the result.
+    @staticmethod
+    def from_samples(model: PopulationModel, samples: Any, *, rng: Seed = None) -> PopulationResult:
+        """Wrap the draws of another sampler, so that every output works on them.
 
         Parameters
         ----------
-        strict : bool
-            Whether to raise `DiagnosticsError` instead.
-        rhat_max : float
-        ess_min : float, optional
-            The least bulk and tail ESS, over all chains together. By default the `target_ess` of
-            the run, or 400.
+        model : PopulationModel
+            Its inputs must be fixed.
+        samples : array_like of shape (n_draws, K) or (n_chains, n_draws, K)
+            Values as `PopulationModel` defines them, such as those from its `to_value`: fractions,
+            or rates for a model with a total. Exact zeros are allowed. Draws without a chain axis
+            are diagnosed as one chain.
+        rng : int or numpy.random.Generator, optional
+            For the totals that go with fractions.
 
-        Returns
-        -------
-        list of str
-            The messages; empty if all is well.
+        Examples
+        --------
+        >>> from binference import Likelihoods, PopulationModel, PopulationResult
+        >>> model = PopulationModel(Likelihoods([[1, 0], [1, 1]]))
+        >>> PopulationResult.from_samples(model, [[0.5, 0.5], [1, 0]]).mean
+        array([0.75, 0.25])
         """
-        sampler = self._sampler_problems(rhat_max, ess_min)
-        inputs = checks.twin_problems(self.model, rates_of(self._log_rates).mean(axis=0))
-        if strict and (sampler or inputs):
-            raise DiagnosticsError("\n".join(sampler + inputs), self)
-        for messages, category in ((sampler, ConvergenceWarning), (inputs, InputWarning)):
-            for message in messages:
-                warn(message, category)
-        return sampler + inputs
+        log_rates = external_log_rates(model, samples)
+        return PopulationResult(model, log_rates, method="external", rng=rng)
 
     def summary(self, level: float = 0.68, which: str = "fractions") -> Summary:
         """Return a table of each bin's mean, spread, central interval and diagnostics.
@@ -158,7 +124,7 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
         }
         columns = {name: np.where(self.unconstrained, np.nan, v) for name, v in numbers.items()}
         columns["status"] = np.select([self.unconstrained, self._limits], ["unknown", "limit"], "")
-        title = f"Posterior {QUANTITIES[which]} with {100 * level:g}% intervals, under {self.prior}"
+        title = self._title(f"{QUANTITIES[which]} with {100 * level:g}% intervals")
         return Summary(title, bin_labels(self.bins), columns, self._notes())
 
     def plot(
@@ -197,14 +163,21 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
         return plotting.population(self.bins, bands, overlays, ax)
 
     def __repr__(self) -> str:
-        figures = self.diagnostics
-        ess = min(figures["ess_bulk"].min(), figures["ess_tail"].min())
-        state = "converged" if self.converged else "NOT CONVERGED"
         return (
             f"PopulationResult({self.model.likelihoods.N} objects, {self.bins.K} bins, "
             f"prior={self.prior}, method={self.method!r}, {len(self._log_rates)} draws, "
-            f"R-hat {figures['rhat'].max():.3f}, ESS {ess:.0f}, {state})"
+            f"{self._state()})"
         )
+
+    def _title(self, contents: str) -> str:
+        kind = "Approximate posterior" if self.approximate else "Posterior"
+        return f"{kind} {contents}, under {self.prior}"
+
+    def _state(self) -> str:
+        figures = self.diagnostics
+        ess = min(figures["ess_bulk"].min(), figures["ess_tail"].min())
+        state = "converged" if self.converged else "NOT CONVERGED"
+        return f"R-hat {figures['rhat'].max():.3f}, ESS {ess:.0f}, {state}"
 
     @cached_property
     def _limits(self) -> Array:
@@ -213,50 +186,16 @@ class PopulationResult(PopulationDraws, ObjectOutputs):
         empty = (self._expected_counts() < 0.5) & (mean < 3 * spread)
         return (empty | (mean < 0.95 * spread)) & ~self.unconstrained
 
-    def _watched_bins(self) -> Array:
-        """Return the fractions, or for a bin in which they underflow, its largest log fraction."""
-        watched, masses = self.samples, self.model.layout.masses
-        under = np.flatnonzero((watched.min(axis=0) < 1e-300) & (np.diff(masses.indptr) > 0))
-        if under.size:
-            watched, logs = watched.copy(), self._log_fractions
-            for k in under:
-                members = masses.indices[masses.indptr[k] : masses.indptr[k + 1]]
-                watched[:, k] = logs[:, members].max(axis=1)
-        return watched
-
-    def _watched_others(self) -> dict[str, Array]:
-        layout, watched = self.model.layout, {}
-        if self.model.has_total:
-            watched["total"] = log_sum(layout.log_components(self._log_rates))[:, 0]
-        free = (part.name for part in layout.backgrounds if part.fixed is None)
-        for name, logs in zip(free, self._log_rates[:, layout.size :].T, strict=True):
-            watched[f"background {name}"] = logs
-        for name, draws in self.hyperparameters.items():
-            for k, column in enumerate(draws.reshape(len(draws), -1).T):
-                watched[f"{name}[{k}]" if draws.ndim > 1 else name] = column
-        return watched
-
-    def _sampler_problems(
-        self, rhat_max: float = checks.RHAT_MAX, ess_min: float | None = None
-    ) -> list[str]:
-        if ess_min is None:
-            ess_min = self.info.get("target_ess", checks.TARGET_ESS)
-        return checks.sampler_problems(self.diagnostics, lambda: self.monitored, rhat_max, ess_min)
-
     def _notes(self) -> list[str]:
-        data, others = self.model.likelihoods, {}
-        for name, draws in (self.background | self.hyperparameters).items():
-            if draws.ndim == 1:
-                others[name] = f"{name} = {draws.mean():.4g} +- {draws.std():.2g}"
-        listed = "; ".join(list(others.values())[:6]) + ("; ..." if len(others) > 6 else "")
-        dropped, tallied = len(self.dropped_ids), self.selection and self.selection.tallied
-        notes = {
-            "limit: the bin may be empty, so read its upper end alone.": self._limits.any(),
-            "unknown: the bin cannot be seen; the rest sum to one.": self.unconstrained.any(),
-            f"Also in the model: {listed}.": bool(others),
-            f"{dropped} objects with empty rows were left out: see dropped_ids.": dropped,
-            "The selection or response was tallied, and is taken here as exact.": tallied,
-            "The weights are fractional, so this is a pseudo-posterior.": data.fractional,
-            "NOT CONVERGED: see check().": not self.converged,
-        }
-        return [note for note, applies in notes.items() if applies]
+        others = [
+            f"{name} = {draws.mean():.4g} +- {draws.std():.2g}"
+            for name, draws in (self.background | self.hyperparameters | self.nuisances).items()
+            if draws.ndim == 1
+        ]
+        notes = ["limit: the bin may be empty, so read its upper end alone."]
+        notes = notes * bool(self._limits.any()) + input_notes(self.model, others)
+        if self.model.likelihoods.fractional:
+            notes.append("The weights are fractional, so this is a pseudo-posterior.")
+        if not self.converged:
+            notes.append("NOT CONVERGED: see check().")
+        return notes + self._approximations()

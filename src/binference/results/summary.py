@@ -11,6 +11,7 @@ import numpy as np
 from binference._optional import require
 from binference._types import Array
 from binference.bins import Bins
+from binference.model import PopulationModel
 
 _MAX_LINES = 60
 
@@ -76,6 +77,20 @@ def bin_labels(bins: Bins) -> list[Any]:
     if bins.labels is None:
         return [bins.describe(k) for k in range(bins.K)]
     return list(bins.labels)
+
+
+def input_notes(model: PopulationModel, others: list[str]) -> list[str]:
+    """Return the notes on a fit's inputs; `others` describes its parameters beside the bins."""
+    listed = "; ".join(others[:6]) + ("; ..." if len(others) > 6 else "")
+    dropped = len(model.likelihoods.meta["dropped_ids"])
+    plugged = model.selection and model.selection.tallied and not getattr(model, "uncertain", ())
+    notes = {
+        "unknown: the bin cannot be seen; the rest sum to one.": model.layout.unconstrained.any(),
+        f"Also in the model: {listed}.": others,
+        f"{dropped} objects with empty rows were left out: see dropped_ids.": dropped,
+        "The selection or response was tallied, and is taken here as exact.": plugged,
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def _cell(column: str, value: Any) -> str:

@@ -1,0 +1,38 @@
+"""Building an engine from the options given to `infer`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from inspect import Parameter, signature
+from typing import Any
+
+from binference import samplers
+from binference.inference.engine import require_service
+from binference.model import PopulationModel
+
+
+def accepted(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Return those of the options that `function` takes."""
+    parameters = signature(function).parameters
+    if any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return options
+    return {name: value for name, value in options.items() if name in parameters}
+
+
+def refuse_unknown(function: Callable[..., Any], options: dict[str, Any], method: str) -> None:
+    """Raise an error that lists what `function` takes, if it lacks any of the options."""
+    if unknown := [name for name in options if name not in accepted(function, options)]:
+        known = [name for name in signature(function).parameters if name not in ("self", "model")]
+        raise TypeError(
+            f"method={method!r} has no option {', '.join(map(repr, unknown))}. "
+            f"It takes {', '.join(known)}."
+        )
+
+
+def build(engine: Any, model: PopulationModel, options: dict[str, Any]) -> Any:
+    """Return the engine for a model; a sampler goes inside the outer loop that a cut needs."""
+    refuse_unknown(engine, options, engine.method)
+    require_service(engine, model)
+    if getattr(model, "cut", False) and issubclass(engine, samplers.Sampler):
+        return samplers.Cut(model, engine, **options)
+    return engine(model, **options)

@@ -1,0 +1,261 @@
+"""Maximum likelihood and maximum a posteriori estimates."""
+
+from __future__ import annotations
+
+from copy import copy
+from typing import Any, ClassVar
+
+import numpy as np
+
+from binference._checks import as_choice, as_count, refuse
+from binference._threads import one_blas_thread
+from binference._types import Array
+from binference.errors import ConvergenceWarning, warn
+from binference.inference.engine import register, require_service
+from binference.model import PopulationModel
+from binference.optimize.centre import find_centre
+from binference.optimize.em import plain_em, squarem
+from binference.optimize.objective import Solution, detected_rates, flat_start, objective
+from binference.optimize.quasi_newton import lbfgs
+from binference.optimize.sqp import mix_sqp
+from binference.priors import Dirichlet
+from binference.priors.base import as_positive
+from binference.results import PointEstimate
+from binference.rows.term import DENSE_LIMIT, FixedRows
+
+_MAX_ITER = {"mix-SQP": 500, "SQUAREM": 10_000, "L-BFGS": 5_000}
+_ALGORITHMS = {"sqp": "mix-SQP", "em": "SQUAREM", "lbfgs": "L-BFGS"}
+_STALLED = 1e3  # a solver that rounding has stopped is accepted within this factor of tol
+
+
+@register
+class MAP:
+    """The maximum of the likelihood or of the posterior density, with a certificate.
+
+    Uncertain inputs are plugged in. The mode of a prior with hyperparameters is the joint one, in
+    its unconstrained coordinates.
+
+    Parameters
+    ----------
+    model : PopulationModel
+    use_prior : bool, optional
+        False asks for maximum likelihood, which is the default under the default prior.
+    space : {"auto", "simplex", "unconstrained"}
+        Whether to maximise the density of the fractions or rates themselves, or that of the
+        unconstrained coordinates; for a Dirichlet prior, that adds ``alpha - 1`` or `alpha` to the
+        counts. "auto" takes the first wherever that density is bounded.
+    algorithm : {"auto", "sqp", "em", "lbfgs"}
+        "auto" is mix-SQP for maximum likelihood and for Dirichlet and Gamma priors on up to 1200
+        bins, SQUAREM-accelerated EM for other conjugate cases, and L-BFGS for the rest.
+    init : array_like of shape (K,) or mapping, optional
+        The population to start from, on any scale; flat by default.
+    tol : float
+        The KKT gap to reach.
+    max_iter : int, optional
+
+    Examples
+    --------
+    >>> from binference import Dirichlet, Likelihoods, PopulationModel
+    >>> from binference.inference import MAP
+    >>> counts = Likelihoods(np.eye(2), weights=[1, 7])
+    >>> MAP(PopulationModel(counts)).run().rho
+    array([0.125, 0.875])
+    >>> MAP(PopulationModel(counts, Dirichlet(2))).run().rho
+    array([0.2, 0.8])
+    """
+
+    method: ClassVar[str] = "map"
+
+    def __init__(
+        self,
+        model: PopulationModel,
+        *,
+        use_prior: bool | None = None,
+        space: str = "auto",
+        algorithm: str = "auto",
+        init: Any = None,
+        tol: float = 1e-8,
+        max_iter: int | None = None,
+    ) -> None:
+        require_service(type(self), model)
+        self._given = model
+        self.model = model = model.fixed() if getattr(model, "uncertain", ()) else model
+        as_choice(space, "space", ("auto", "simplex", "unconstrained"))
+        if use_prior is None:
+            use_prior = space != "auto" or repr(model.prior) != repr(Dirichlet.adaptive())
+        self.space = self._resolve_space(space) if use_prior else None
+        conjugate = not use_prior or model.bound_prior.conjugate
+        self.objective = objective(model, self.space) if conjugate else None
+        self.algorithm = self._resolve_algorithm(algorithm)
+        self.tol = as_positive(tol, "tol")
+        self.max_iter = as_count(
+            _MAX_ITER[self.algorithm] if max_iter is None else max_iter, "max_iter"
+        )
+        self._init = None if init is None else self._checked_start(init)
+
+    @classmethod
+    def refusal(cls, model: PopulationModel) -> str | None:
+        """Return None: every model has a point estimate."""
+        return None
+
+    @property
+    def estimator(self) -> str:
+        """What is estimated, in words."""
+        if self.space is None:
+            return "maximum-likelihood estimate"
+        return f"{'unconstrained ' * (self.space != 'simplex')}mode under {self.model.prior}"
+
+    def run(self, *, check: bool = True) -> PointEstimate:
+        """Return the estimate, with a warning if `check` and the solver did not converge."""
+        # No multiplicative step leaves a vertex, so the start is drawn into the interior.
+        start = None if self._init is None else 0.99 * self._init + 0.01 * flat_start(self.model)
+        with one_blas_thread():
+            solution, hyperparameters = self.solve(self.model.term, start)
+        estimate = self._estimate(solution, hyperparameters, self.algorithm)
+        for problem in estimate._solver_problems() if check else ():
+            warn(problem, ConvergenceWarning)
+        return estimate
+
+    def solve(self, term: FixedRows, start: Array | None) -> tuple[Solution, dict[str, Array]]:
+        """Return the optimum and its hyperparameters for some rows, from positive rates."""
+        if self.objective is None or self.algorithm == "L-BFGS":
+            return self._solve_unconstrained(term, start)
+        solver = mix_sqp if self.algorithm == "mix-SQP" else squarem
+        start = flat_start(self.model) if start is None else start
+        return solver(self.objective.on(term), start, self.tol, self.max_iter), {}
+
+    def converged(self, solution: Solution) -> bool:
+        """Say whether a solution meets the tolerance."""
+        stalled = solution.n_iter < self.max_iter and self.algorithm != "SQUAREM"
+        return solution.gap <= self.tol * (_STALLED if stalled else 1)
+
+    def _solve_unconstrained(
+        self, term: FixedRows, start: Array | None
+    ) -> tuple[Solution, dict[str, Array]]:
+        model, layout, prior = copy(self.model), self.model.layout, self.model.bound_prior
+        model.term = term
+        rates = find_centre(term, model.blocks)[0].rates if start is None else start
+        value = np.zeros(model.basis.size)
+        value[layout.active] = rates[: layout.size] / layout.efficiency
+        value = np.append(value if model.has_total else value / value.sum(), rates[layout.size :])
+        x, gap, n_iter = lbfgs(model, model.from_value(value), self.tol, self.max_iter)
+        rates = detected_rates(model, model.to_value(x))
+        rates *= 1 if model.has_total else (term.total or 1) / rates.sum()
+        return Solution(rates, gap, n_iter), prior.hyperparameters(x[: prior.ndim])
+
+    def _estimate(
+        self, solution: Solution, hyperparameters: dict[str, Array], algorithm: str
+    ) -> PointEstimate:
+        return PointEstimate(
+            self.model,
+            solution.rates,
+            method=self.method,
+            kkt_gap=solution.gap,
+            n_iter=solution.n_iter,
+            converged=self.converged(solution),
+            hyperparameters=hyperparameters,
+            info={"estimator": self.estimator, "algorithm": algorithm, "space": self.space},
+            given=self._given,
+        )
+
+    def _resolve_space(self, space: str) -> str:
+        prior = self.model.bound_prior
+        if space == "auto":
+            bounded = prior.conjugate and not prior.unbounded_density()
+            return "simplex" if bounded else "unconstrained"
+        if space == "simplex" and not prior.conjugate:
+            raise ValueError('space="simplex" needs a conjugate prior. Use space="unconstrained".')
+        if space == "simplex" and prior.unbounded_density():
+            warn(
+                "The prior's density is unbounded at the boundary, so its negative powers are "
+                'raised to zero. space="unconstrained" has a true mode.'
+            )
+        return space
+
+    def _resolve_algorithm(self, algorithm: str) -> str:
+        goal = self.objective
+        able = {
+            "sqp": goal is not None and goal.separable and goal.term.size <= DENSE_LIMIT,
+            "em": goal is not None,
+            "lbfgs": self.space == "unconstrained",
+        }
+        choices = [name for name, can in able.items() if can]
+        chosen = as_choice(algorithm, "For this model and space, algorithm", ["auto", *choices])
+        return _ALGORITHMS[choices[0] if chosen == "auto" else chosen]
+
+    def _checked_start(self, init: Any) -> Array:
+        model = self.model
+        masses = model.bins.per_bin(init, "init")
+        bad = ~((masses >= 0) & (masses < np.inf))
+        refuse(bad, masses, "init is not non-negative and finite", "Pass fractions or counts.")
+        shape = masses @ model.basis.shares
+        if not shape[model.layout.active].any():
+            raise ValueError("init is zero in every bin that can be seen. Give it some mass there.")
+        return flat_start(model, shape / shape.max())
+
+
+@register
+class EM(MAP):
+    """`MAP` by expectation-maximisation, or a set number of its plain steps.
+
+    The plain steps are those of iterative Bayesian unfolding, Richardson-Lucy deconvolution and
+    EMQ. Stopping early is a regularisation, and its result is no optimum.
+
+    Parameters
+    ----------
+    model : PopulationModel
+        Its prior must be conjugate.
+    n_iter : int, optional
+        Take exactly this many plain steps from `init`, whose zeros stay zero. By default,
+        accelerated steps until convergence.
+    use_prior, space, init, tol, max_iter
+        As for `MAP`.
+
+    Examples
+    --------
+    >>> from binference import Likelihoods, infer
+    >>> infer(Likelihoods([[1, 0], [1, 1]]), method="em", n_iter=2).rho
+    array([0.875, 0.125])
+    """
+
+    method = "em"
+
+    def __init__(
+        self,
+        model: PopulationModel,
+        *,
+        n_iter: int | None = None,
+        use_prior: bool | None = None,
+        space: str = "auto",
+        init: Any = None,
+        tol: float = 1e-8,
+        max_iter: int | None = None,
+    ) -> None:
+        super().__init__(
+            model,
+            use_prior=use_prior,
+            space=space,
+            algorithm="em",
+            init=init,
+            tol=tol,
+            max_iter=max_iter,
+        )
+        self.n_iter = None if n_iter is None else as_count(n_iter, "n_iter", 0)
+
+    @classmethod
+    def refusal(cls, model: PopulationModel) -> str | None:
+        """Say why EM cannot serve `model`; None if it can."""
+        return None if model.bound_prior.conjugate else "it needs a conjugate prior"
+
+    def run(self, *, check: bool = True) -> PointEstimate:
+        """Return the estimate. A set number of steps gives no warning."""
+        if self.n_iter is None or self.objective is None:
+            return super().run(check=check)
+        start = flat_start(self.model) if self._init is None else self._init
+        with one_blas_thread(), np.errstate(divide="ignore", invalid="ignore"):
+            if not np.isfinite(self.model.term.gradient(start)).all():
+                raise ValueError(
+                    "init is zero in every bin that some object can come from, and EM never fills "
+                    "an empty bin. Give those bins some mass."
+                )
+            return self._estimate(plain_em(self.objective, start, self.n_iter), {}, "plain EM")

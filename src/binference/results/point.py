@@ -1,0 +1,212 @@
+"""The result of a fit by optimisation."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from binference import plotting
+from binference._checks import frozen
+from binference._types import Array, Seed
+from binference.errors import ConvergenceWarning, InputWarning
+from binference.model import PopulationModel
+from binference.optimize.objective import to_logs
+from binference.results import checks, refit
+from binference.results.draws import QUANTITIES, PopulationDraws
+from binference.results.objects import ObjectOutputs
+from binference.results.posterior import PopulationResult
+from binference.results.summary import Summary, bin_labels, input_notes
+
+
+class FittedPoint(PopulationDraws):
+    """One point as a batch of one draw, whose detected total is the number of objects."""
+
+    def __init__(self, model: PopulationModel, rates: Array) -> None:
+        self.model, self.n_chains, self._entropy = model, 1, 0
+        self._log_rates = frozen(to_logs(rates)[None])
+
+    def _component_rates(self) -> Array:
+        model, rates = self.model, super()._component_rates()
+        return rates if model.has_total else np.exp(model.layout.log_components(self._log_rates))
+
+
+class PointEstimate(ObjectOutputs):
+    """The population that maximises the likelihood or the posterior density.
+
+    ``infer(..., method="map")`` returns one. Its per-object outputs plug the estimate in, and so
+    leave out its uncertainty.
+
+    Attributes
+    ----------
+    model : PopulationModel
+        With any uncertain inputs plugged in.
+    rho : ndarray of shape (K,)
+        The fractions: non-negative, with a sum of one.
+    unconstrained : ndarray of bool of shape (K,)
+        Bins that cannot be seen, in which `rho` holds zero for "unknown".
+    kkt_gap : float
+        The certificate of optimality, zero at a maximum: see `binference.diagnostics.kkt_gap`.
+        After L-BFGS, the largest gradient per object.
+    n_iter : int
+    converged : bool
+    hyperparameters : dict of str to ndarray
+    method : str
+    info : dict
+        ``estimator``, ``algorithm``, and ``space``, which is None for maximum likelihood.
+
+    Examples
+    --------
+    >>> from binference import Likelihoods, infer
+    >>> rows = Likelihoods([[1, 0, 0], [0, 1, 0], [1, 1, 1]], weights=[30, 10, 20])
+    >>> estimate = infer(rows, method="map")
+    >>> estimate.rho.round(6), estimate.rates.round(4), estimate.converged
+    (array([0.75, 0.25, 0.  ]), array([45., 15.,  0.]), True)
+    """
+
+    def __init__(
+        self,
+        model: PopulationModel,
+        rates: Array,
+        *,
+        method: str,
+        kkt_gap: float,
+        n_iter: int,
+        converged: bool,
+        hyperparameters: dict[str, Array],
+        info: dict[str, Any],
+        given: PopulationModel,
+    ) -> None:
+        self.model, self.method, self.info, self._given = model, method, info, given
+        self.bins, self.selection, self.prior = model.bins, model.selection, model.prior
+        self.kkt_gap, self.n_iter, self.converged = kkt_gap, n_iter, converged
+        self.hyperparameters, self._point = hyperparameters, FittedPoint(model, rates)
+        self._log_rates, self.rho = self._point._log_rates, self._point.samples[0]
+        self.unconstrained = frozen(model.layout.unconstrained.copy())
+
+    @property
+    def rates(self) -> Array:
+        """The expected number of objects in each bin, detected or not."""
+        return self._point.rates[0]
+
+    @property
+    def total(self) -> float:
+        """The sum of `rates`."""
+        return float(self.rates.sum())
+
+    @property
+    def selected(self) -> Array:
+        """The fractions of the detected population."""
+        return self._point.selected[0]
+
+    @property
+    def background(self) -> dict[str, float]:
+        """The expected number of detections from each background, by name."""
+        return {name: float(draws[0]) for name, draws in self._point.background.items()}
+
+    @property
+    def value(self) -> Array:
+        """The estimate in the form that the densities of `PopulationModel` take."""
+        layout, value = self.model.layout, self._point.component_draws[0]
+        if self.model.has_total:
+            value[layout.active] = np.exp(layout.log_components(self._log_rates[0]))
+        return np.append(value, np.exp(self._log_rates[0, layout.size :]))
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """The log-likelihood, with each row on the scale on which it was given."""
+        return float(self.model.log_likelihood(self.value))
+
+    @cached_property
+    def log_posterior(self) -> float:
+        """The log density of `value`, up to the evidence; NaN if the prior's has no closed form.
+
+        For maximum likelihood it is `log_likelihood`.
+        """
+        if self.info["space"] is None:
+            return self.log_likelihood
+        if not self.model.bound_prior.has_density:
+            return np.nan
+        return self.log_likelihood + float(self.model.log_prior(self.value))
+
+    def density(self) -> Array:
+        """Return the fractions per unit volume."""
+        return self._point.density()[0]
+
+    def check(self, kkt_max: float = 1e-4, strict: bool = False) -> list[str]:
+        """Warn if this is not the optimum, or not the only one.
+
+        Parameters
+        ----------
+        kkt_max : float
+            The largest acceptable `kkt_gap`.
+        strict : bool
+            Whether to raise `DiagnosticsError` instead.
+
+        Returns
+        -------
+        list of str
+            The messages; empty if all is well.
+        """
+        rates = np.exp(self._log_rates[0])
+        inputs = checks.twin_problems(self.model, rates + 1e-9)
+        if not rates[: self.model.layout.size].any():
+            inputs.append("The estimated total is zero, so the fractions have no meaning.")
+        found = {ConvergenceWarning: self._solver_problems(kkt_max), InputWarning: inputs}
+        return checks.report(found, strict, self)
+
+    def laplace(
+        self, n_samples: int | None = None, rng: Seed = None, **options: Any
+    ) -> PopulationResult:
+        """Return posterior draws by `binference.inference.Laplace`, which takes the `options`.
+
+        If no prior was given, the posterior is that under the default one.
+        """
+        return refit.engine("Laplace")(self._given, rng=rng, **options).run(n_samples)
+
+    def summary(self, which: str = "fractions") -> Summary:
+        """Return a table of the "fractions", "rates", "density" or "selected" of each bin."""
+        columns = {
+            "estimate": np.where(self.unconstrained, np.nan, self._point.draws(which)[0]),
+            "status": np.where(self.unconstrained, "unknown", ""),
+        }
+        scalars = self.background | self.hyperparameters
+        others = [f"{name} = {v:.4g}" for name, v in scalars.items() if not np.ndim(v)]
+        title = f"{QUANTITIES[which].capitalize()} of the {self.info['estimator']}, {self._state()}"
+        return Summary(title, bin_labels(self.bins), columns, input_notes(self.model, others))
+
+    def plot(self, which: str | None = None, *, ax: Any = None) -> Any:
+        """Draw the estimate, as `PopulationResult.plot` draws a median; needs the `plot` extra."""
+        which = which or ("density" if self.bins.ordered else "fractions")
+        quantiles = self._point.quantile(plotting.LEVELS, which)
+        nowhere = np.zeros(self.bins.K, bool)
+        bands = plotting.Bands(quantiles, nowhere, self.unconstrained, QUANTITIES[which])
+        ax = plotting.population(self.bins, bands, {}, ax)
+        if ax.get_legend() is not None:  # it names intervals, and an estimate has none
+            ax.get_legend().remove()
+        return ax
+
+    def __repr__(self) -> str:
+        return (
+            f"PointEstimate({self.model.likelihoods.N} objects, {self.bins.K} bins, "
+            f"{self.info['estimator']}, {self._state()})"
+        )
+
+    def _component_rates(self) -> Array:
+        return self._point._component_rates()
+
+    def _state(self) -> str:
+        state = "converged" if self.converged else "NOT CONVERGED"
+        if self.info["algorithm"] == "plain EM" and not self.converged:
+            state = "stopped early"
+        steps = f"{self.n_iter} steps of {self.info['algorithm']}"
+        return f"{steps}, KKT gap {self.kkt_gap:.1e}, {state}"
+
+    def _solver_problems(self, kkt_max: float = np.inf) -> list[str]:
+        if self.converged and self.kkt_gap <= kkt_max:
+            return []
+        return [
+            f"The estimate is not the optimum: the KKT gap is {self.kkt_gap:.2g} after "
+            f"{self.n_iter} steps of {self.info['algorithm']}. Allow more steps, or lower tol."
+        ]
