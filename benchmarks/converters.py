@@ -1,7 +1,8 @@
 """Time and peak memory of the converters: python benchmarks/converters.py [--scale 0.1].
 
 A floor is the one NumPy or SciPy call that a plain implementation could not do without. The memory
-ratio is only meaningful for outputs far above the few MB of working space.
+ratio is only meaningful for outputs far above the few MB of working space. The output is the rows,
+and for from_samples also the copy of the samples, unless keep_samples=False.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from binference.bins import Basis, Bins
 from binference.inputs import Likelihoods
 
 BINS = Bins.linear(0, 3, 100)
+UNEQUAL = Bins(3 * np.linspace(0, 1, 101) ** 1.5)
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -44,9 +46,12 @@ def memory(call):
 
     def measure():
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        rows = call().values
+        made = call()
+        rows = made.values
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
         parts = (rows.data, rows.indices, rows.indptr) if sparse.issparse(rows) else (rows,)
+        if hasattr(made.source, "samples"):
+            parts += (made.source.samples.data,)
         results.put((sum(part.nbytes for part in parts), peak * RSS_UNIT))
 
     process = context.Process(target=measure)
@@ -66,15 +71,22 @@ def measured(rng, n, noise):
 def cases_with_floors(rng, scale):
     """Yield a name, the number of objects, the conversion and its floor."""
     n = max(1, int(1e6 * scale))
-    for name, noise in (("broad", 0.5), ("medium", 0.1), ("narrow", 0.01)):
+    for name, noise, bins in (
+        ("broad", 0.5, BINS),
+        ("medium", 0.1, BINS),
+        ("narrow", 0.01, BINS),
+        ("mixed", 10 ** rng.uniform(-2, 0, n), BINS),
+        ("broad, unequal", 0.5, UNEQUAL),
+    ):
         mean, sigma = measured(rng, n, noise)
-        convert = partial(Likelihoods.from_gaussian, mean, sigma, BINS)
-        standardised = (BINS.centers - mean[:, None]) / sigma[:, None]
+        convert = partial(Likelihoods.from_gaussian, mean, sigma, bins)
+        standardised = (bins.centers - mean[:, None]) / sigma[:, None]
         yield f"from_gaussian, {name}", n, convert, partial(ndtr, standardised)
     n = max(1, int(1e5 * scale))
     samples = rng.normal(rng.uniform(0.5, 2.5, (n, 1)), 0.1, (n, 1000))
-    convert = partial(Likelihoods.from_samples, samples, BINS, interim="flat")
-    yield "from_samples, 1,000 each", n, convert, partial(np.searchsorted, BINS.edges[0], samples)
+    for name, keep in (("from_samples, 1,000 kept", True), ("from_samples, not kept", False)):
+        convert = partial(Likelihoods.from_samples, samples, BINS, "flat", keep_samples=keep)
+        yield name, n, convert, partial(np.searchsorted, BINS.edges[0], samples)
 
 
 def other_cases(rng, scale):
@@ -93,6 +105,9 @@ def other_cases(rng, scale):
         "from_gaussian, 20 x 20": lambda: gaussian(pairs, 0.1, grid),
         "from_gaussian, 20 x 20, cov": lambda: gaussian(pairs, None, grid, np.eye(2) / 200 + 0.005),
         "from_density, distribution": lambda: density(stats.norm(mean, sigma), BINS, "likelihood"),
+        "from_density, skewnorm": lambda: density(
+            stats.skewnorm(3, mean, sigma), BINS, "likelihood"
+        ),
         "from_density, function": lambda: density(
             lambda z, x, s: -(((z - x) / s) ** 2) / 2,
             BINS,

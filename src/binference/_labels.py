@@ -30,6 +30,14 @@ def plain_labels(labels: Iterable[Any]) -> list[Any]:
     return [x.item() if isinstance(x, np.number | np.str_ | np.bool_) else x for x in labels]
 
 
+def numeric_labels(labels: Any) -> Array | None:
+    """Return labels as numbers, or None if any is not one."""
+    try:
+        return np.array([float(label) for label in labels])
+    except (TypeError, ValueError):
+        return None
+
+
 def first_labels(labels: Sequence[Any]) -> str:
     """List the first few labels, for a message."""
     more = f" and {len(labels) - SHOWN} more" if len(labels) > SHOWN else ""

@@ -170,3 +170,18 @@ def test_measure_from_a_density(density, integral):
     assert_allclose(measure.forward(z), integral(z), rtol=1e-6)
     assert_allclose(measure.inverse(measure.forward(z)), z)
     assert Bins([1, 2], density) == Bins([1, 2], density)
+
+
+def test_headings_that_are_numbers_are_matched_by_value():
+    bins, values = Bins([0, 1, 2, 3]), pd.Series([3, 1, 2], ["2.5", "0.5", "1.5"])
+    assert_array_equal(bins.per_bin(values), [1, 2, 3])
+    assert_array_equal(Bins.categories([7, 3]).per_bin({"3": 1, "7": 2}), [2, 1])
+    assert_array_equal(Bins.categories(["07", "3"]).per_bin({"3": 1, "07": 2}), [2, 1])
+    with pytest.raises(ValueError, match="do not pick out"):
+        Bins([0, 10, 20, 30]).per_bin(values)
+
+
+def test_the_positions_of_categories_are_their_centers():
+    bins = Bins.categories(["a", "b"], {"b": 5, "a": 0.5})
+    assert_array_equal(pickle.loads(pickle.dumps(bins)).centers, [0.5, 5])
+    assert bins != Bins.categories(["a", "b"])

@@ -14,11 +14,10 @@ from scipy import sparse
 from binference._checks import as_count, as_float, frozen
 from binference._labels import first_labels, plain_labels, refuse_repeats
 from binference._types import Array, Matrix
-from binference.bins.edges import Locator, as_monotone
+from binference.bins.edges import Locator, as_mask, as_monotone, check_cells, span_text, subdivide
 from binference.bins.measure import Measure
 from binference.bins.per_bin import per_bin
 
-MAX_CELLS = 10**7
 CHUNK = 2**14
 
 
@@ -49,6 +48,8 @@ class Bins:
         Of the grid's shape; None if every cell is active.
     labels : tuple or None
         The labels of categories; None for ordered bins.
+    positions : ndarray or None
+        The values that categories stand for, if they were given.
 
     Examples
     --------
@@ -67,7 +68,8 @@ class Bins:
     measures: tuple[Measure, ...]
     names: tuple[str | None, ...]
     mask: Array | None
-    labels: tuple[Any, ...] | None
+    labels: tuple[Any, ...] | None = None
+    positions: Array | None = None
 
     def __init__(
         self, edges: Any, measure: Any = None, mask: Any = None, *, name: str | None = None
@@ -80,9 +82,9 @@ class Bins:
         titles = ["edges"] if len(axes) == 1 else [f"edges[{a}]" for a in range(len(axes))]
         edges = tuple(map(as_monotone, axes, titles))
         shape = tuple(axis.size - 1 for axis in edges)
-        _check_size(math.prod(shape))
+        check_cells(math.prod(shape))
         fitted = tuple(map(Measure.coerce, measures, edges))
-        mask = _as_mask(mask, shape)
+        mask = as_mask(mask, shape)
         vars(self).update(
             K=math.prod(shape) if mask is None else int(mask.sum()),
             shape=shape,
@@ -91,7 +93,6 @@ class Bins:
             measures=fitted,
             names=tuple(names),
             mask=mask,
-            labels=None,
         )
 
     @classmethod
@@ -100,7 +101,7 @@ class Bins:
     ) -> Bins:
         """Return `n` bins of equal width from `lo` to `hi`."""
         lo, hi = as_monotone([lo, hi], "(lo, hi)")
-        return cls(np.linspace(lo, hi, _check_size(as_count(n, "n")) + 1), None, mask, name=name)
+        return cls(np.linspace(lo, hi, check_cells(as_count(n, "n")) + 1), None, mask, name=name)
 
     @classmethod
     def log(
@@ -113,7 +114,7 @@ class Bins:
         lo, hi = ends = as_monotone([lo, hi], "(lo, hi)")
         measure = Measure.coerce("log", ends)
         return cls(
-            np.geomspace(lo, hi, _check_size(as_count(n, "n")) + 1), measure, mask, name=name
+            np.geomspace(lo, hi, check_cells(as_count(n, "n")) + 1), measure, mask, name=name
         )
 
     @classmethod
@@ -162,8 +163,11 @@ class Bins:
         return bins
 
     @classmethod
-    def categories(cls, labels: int | Iterable[Any]) -> Bins:
-        """Return unordered categories with these labels, or this many labelled from 0."""
+    def categories(cls, labels: int | Iterable[Any], positions: Any = None) -> Bins:
+        """Return unordered categories with these labels, or this many labelled from 0.
+
+        `positions` gives each a value, in any form of `per_bin`. They become the `centers`.
+        """
         if isinstance(labels, str | bytes | set | frozenset):
             raise TypeError(
                 f"labels must be a number or a list of labels in order, not {labels!r}."
@@ -173,10 +177,12 @@ class Bins:
             refuse_repeats(plain, "labels")
             as_count(len(plain), "The number of labels")
         else:
-            plain = tuple(range(_check_size(as_count(labels, "The number of categories"))))
+            plain = tuple(range(check_cells(as_count(labels, "The number of categories"))))
         bins = cls.__new__(cls)
         vars(bins).update(K=len(plain), shape=(len(plain),), mask=None, labels=plain)
         vars(bins).update(edges=(), u_edges=(), measures=(), names=())
+        if positions is not None:
+            vars(bins)["positions"] = frozen(bins.per_bin(positions, "positions"))
         return bins
 
     @property
@@ -197,7 +203,12 @@ class Bins:
 
     @cached_property
     def centers(self) -> Array:
-        """Midpoints in ``u``, as values of ``z``: (K,) or (K, ndim). Positions for categories."""
+        """Midpoints in ``u``, as values of ``z``: (K,) or (K, ndim).
+
+        For categories these are their `positions`, or else 0 to K - 1.
+        """
+        if self.positions is not None:
+            return self.positions
         if not self.ordered:
             return frozen(np.arange(self.K, dtype=float))
         return frozen(self.points(np.arange(self.K), np.full((self.K, self.ndim), 0.5)))
@@ -345,13 +356,10 @@ class Bins:
         Returns the fine bins, and for each of them the bin of these that it lies in.
         """
         factors = self._factors(factor, "refine()")
-        _check_size(math.prod(self.shape) * math.prod(factors))
+        check_cells(math.prod(self.shape) * math.prod(factors))
         edges, parents = [], self._numbers
         for axis, parts in enumerate(factors):
-            u = self.u_edges[axis]
-            fine = np.interp(np.arange((u.size - 1) * parts + 1) / parts, np.arange(u.size), u)
-            edges.append(np.array(self.measures[axis].inverse(fine)))
-            edges[-1][::parts] = self.edges[axis]  # untouched by the round trip through u
+            edges.append(subdivide(self.edges[axis], self.measures[axis], parts))
             parents = parents.repeat(parts, axis)
         bins = Bins.grid(*edges, measure=self.measures, mask=parents >= 0, names=self.names)
         return bins, bins.flatten(parents)
@@ -383,7 +391,8 @@ class Bins:
         if self.labels is not None:
             return str(self.labels[k])
         spans = (
-            _span(e[i[k]], e[i[k] + 1]) for e, i in zip(self.edges, self.axis_index, strict=True)
+            span_text(e[i[k]], e[i[k] + 1])
+            for e, i in zip(self.edges, self.axis_index, strict=True)
         )
         return ", ".join(spans)
 
@@ -391,7 +400,8 @@ class Bins:
     def _key(self) -> tuple[Any, ...]:
         # Adding zero turns -0.0 into 0.0. Names do not change what the bins are.
         edges = tuple((e + 0.0).tobytes() for e in self.edges)
-        return edges, self.labels, None if self.mask is None else self.mask.tobytes()
+        arrays = (None if a is None else a.tobytes() for a in (self.mask, self.positions))
+        return edges, self.labels, *arrays
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Bins):
@@ -410,7 +420,7 @@ class Bins:
     def __reduce__(self) -> tuple[Any, ...]:
         # Rebuilding, unlike restoring the attributes, leaves the arrays read-only.
         if self.labels is not None:
-            return Bins.categories, (self.labels,)
+            return Bins.categories, (self.labels, self.positions)
         rebuild = partial(Bins.grid, measure=self.measures, mask=self.mask, names=self.names)
         return rebuild, self.edges
 
@@ -419,36 +429,7 @@ class Bins:
             return f"Bins({self.K} categories: {first_labels(self.labels)})"
         axes = [
             f"{name}: " * (name is not None)
-            + f"{e.size - 1}{'' if m.is_linear else ' ' + m.name} from {_span(e[0], e[-1])}"
+            + f"{e.size - 1}{'' if m.is_linear else ' ' + m.name} from {span_text(e[0], e[-1])}"
             for name, e, m in zip(self.names, self.edges, self.measures, strict=True)
         ]
         return f"Bins({' x '.join(axes)}{'' if self.mask is None else f', {self.K} active'})"
-
-
-def _check_size(cells: int) -> int:
-    if cells > MAX_CELLS:
-        raise ValueError(f"{cells:,} bins are more than the limit of {MAX_CELLS:,}. Use fewer.")
-    return cells
-
-
-def _as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:
-    if mask is None:
-        return None
-    values = as_float(mask, "mask")
-    if values.shape not in (shape, (math.prod(shape),)) or not np.isin(values, (0, 1)).all():
-        hint = " It looks transposed." if values.shape == shape[::-1] != shape else ""
-        raise ValueError(
-            f"mask must be True (keep) or False for each cell of the shape {shape}, but has "
-            f"shape {values.shape} and type {np.asarray(mask).dtype}.{hint}"
-        )
-    if not values.any():
-        raise ValueError("mask leaves no bin. It must be True for the bins to keep.")
-    return None if values.all() else frozen(values.reshape(shape) == 1)
-
-
-def _span(start: float, stop: float) -> str:
-    """Write an interval with enough digits to show its width, and no rounding residue at zero."""
-    width = abs(stop - start)
-    digits = min(17, 4 + max(0, int(np.log10(max(abs(start), abs(stop)) / width))))
-    ends = (0.0 if abs(end) < 1e-12 * width < 1e-10 else end for end in (start, stop))
-    return " to ".join(f"{end:.{max(digits, 5)}g}" for end in ends)

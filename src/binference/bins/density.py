@@ -77,7 +77,7 @@ class Density:
         if _is_analytic(value):
             if bins is not None:
                 bins.require_ordered(f"A function or distribution as {name}")
-            return _from_analytic(value, name)
+            return Distribution.read(value, name) or _Function(getattr(value, "pdf", value), name)
         if isinstance(value, list | tuple) and value and all(map(_is_analytic, value)):
             return _from_list(value, bins, name)
         if bins is not None:
@@ -122,6 +122,12 @@ class Density:
 
     def _pdf(self, z: Array, objects: Any) -> Array:
         raise NotImplementedError
+
+    def log_pdf(self, z: Array, objects: Array) -> Array:
+        """Return the log density of m `objects` at z of shape (nodes, m) or (nodes, m, ndim)."""
+        owners = None if self.n_objects is None else np.tile(objects, len(z))
+        with np.errstate(divide="ignore"):
+            return np.log(self.pdf(z.reshape(-1, *z.shape[2:]), owners)).reshape(z.shape[:2])
 
     def masses(self, bins: Bins) -> Array:
         """Return the integral over each bin, of shape (K,), or (N, K) with one per object."""
@@ -184,15 +190,40 @@ class _Function(Density):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class _Distribution(Density):
+class Distribution(Density):
     """A univariate SciPy family; `parameters` are all scalars or all of shape (N,)."""
 
     family: Any
     parameters: dict[str, Array]
     name: str
 
+    @classmethod
+    def read(cls, value: Any, name: str, allow_nan: bool = False) -> Distribution | None:
+        """Return a copy of a univariate SciPy distribution, or None if `value` is not one."""
+        family = getattr(value, "dist", value)
+        if not all(hasattr(family, attribute) for attribute in ("pdf", "logsf", "shapes")):
+            return None
+        keys = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
+        given = dict(zip(keys, getattr(value, "args", ()), strict=False))
+        given |= getattr(value, "kwds", {})
+        parameters = {key: np.array(as_float(entry, name)) for key, entry in given.items()}
+        if any(entry.ndim for entry in parameters.values()):
+            columns = np.broadcast_arrays(*(entry.ravel() for entry in parameters.values()))
+            parameters = dict(zip(parameters, columns, strict=True))
+        made = cls(family, parameters, name)
+        invalid = np.isnan(made.call("support")[0])
+        if allow_nan:
+            invalid &= ~np.isnan(list(parameters.values())).any(axis=0)
+        refuse(invalid, None, f"{name} has invalid parameters", "Check its shape and scale.")
+        return made
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Call a `method` of the family, with the objects along the last axis."""
+        return getattr(self.family, method)(*arguments, **self.parameters)
+
     @property
     def n_objects(self) -> int | None:
+        """The number of objects if each has its own density, else None."""
         return next((len(value) for value in self.parameters.values() if value.ndim), None)
 
     def _at(self, index: Any) -> dict[str, Array]:
@@ -203,10 +234,17 @@ class _Distribution(Density):
     def _pdf(self, z: Array, objects: Any) -> Array:
         return self.family.pdf(z, **self._at(objects))
 
+    def log_pdf(self, z: Array, objects: Array) -> Array:
+        """Return SciPy's own log density, which does not underflow."""
+        logs = self.family.logpdf(z, **self._at(objects))
+        return np.where(logs == np.inf, -np.inf, logs)  # a pole has no mass of its own
+
     def masses(self, bins: Bins) -> Array:
+        """Return the mass in each of `bins`."""
         return np.exp(self.log_masses(bins))
 
     def log_masses(self, bins: Bins) -> Array:
+        """Return the log of `masses`, accurate in both tails."""
         if len(bins.edges) != 1:
             raise ValueError(
                 f"{self.name} is a distribution of one variable, but the bins are {bins}. Pass a "
@@ -223,7 +261,8 @@ class _Distribution(Density):
             small = np.where(upper, above[..., high], below[..., low])
             return np.where(small < large, large + np.log(-np.expm1(small - large)), -np.inf)
 
-    def subset(self, index: Any) -> Density:
+    def subset(self, index: Any) -> Distribution:
+        """Return the densities of the objects at `index`."""
         return replace(self, parameters=self._at(index))
 
     def __repr__(self) -> str:
@@ -250,7 +289,7 @@ class Histogram(Density):
             return np.where(index < 0, 0, mass / self.bins.widths[index] * self.bins.jacobian(z))
 
     def masses(self, bins: Bins) -> Array:
-        """Return the masses in `bins`, which need not be the histogram's own."""
+        """Return the mass in each of `bins`."""
         if bins == self.bins:
             return self.values.copy()
         if not (bins.ordered and len(bins.edges) == len(self.bins.edges)):
@@ -308,21 +347,6 @@ def _is_analytic(value: Any) -> bool:
     return callable(value) or callable(getattr(value, "pdf", None))
 
 
-def _from_analytic(value: Any, name: str) -> Density:
-    family = getattr(value, "dist", value)
-    if not (hasattr(family, "logsf") and hasattr(family, "shapes")):
-        return _Function(getattr(value, "pdf", value), name)
-    keys = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
-    given = dict(zip(keys, getattr(value, "args", ()), strict=False)) | getattr(value, "kwds", {})
-    parameters = {key: np.array(as_float(entry, name)) for key, entry in given.items()}
-    if any(entry.ndim for entry in parameters.values()):
-        columns = np.broadcast_arrays(*(entry.ravel() for entry in parameters.values()))
-        parameters = dict(zip(parameters, columns, strict=True))
-    invalid = np.isnan(family.support(**parameters)[0])
-    refuse(invalid, None, f"{name} has invalid parameters", "Check its shape and scale.")
-    return _Distribution(family, parameters, name)
-
-
 def _from_list(values: Any, bins: Bins | None, name: str) -> Density:
     identities = np.fromiter(map(id, values), np.uint64)
     _, first, chosen = np.unique(identities, return_index=True, return_inverse=True)
@@ -338,9 +362,7 @@ def _from_values(value: Any, bins: Bins, representation: str | None, name: str) 
     if len(shape) < 2 or shape == bins.shape or named:
         values = bins.per_bin(value, name)
     elif shape[1:] == (bins.K,) or (not bins.ordered and axis_labels(value, 1) is not None):
-        labels = axis_labels(value, 1)
-        order = np.arange(bins.K) if labels is None else bin_order(bins, labels, name)
-        values = as_float(value, name).take(order, axis=1)
+        values = as_float(value, name).take(bin_order(bins, axis_labels(value, 1), name), axis=1)
     elif shape[1:] == bins.shape:
         values = bins.flatten(as_float(value, name))
     else:

@@ -1,7 +1,8 @@
-"""The edges of one axis: checking them, and finding values among them."""
+"""The edges and mask of a grid: checking them, and finding values among the edges."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from binference._checks import as_float, frozen, refuse
 from binference._types import Array
 
+MAX_CELLS = 10**7
 LARGEST_TABLE = 2**16
 
 
@@ -34,6 +36,47 @@ def as_monotone(values: Any, name: str) -> Array:
     way_out = "They must rise or fall throughout: sort them, and any table that goes with them."
     refuse(np.r_[False, steps * direction < 0], points, f"{name} is unsorted", way_out)
     return frozen(points)
+
+
+def check_cells(cells: int) -> int:
+    """Return the number of `cells`, unless it is too large."""
+    if cells > MAX_CELLS:
+        raise ValueError(f"{cells:,} bins are more than the limit of {MAX_CELLS:,}. Use fewer.")
+    return cells
+
+
+def as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:
+    """Return a read-only boolean mask of the grid, or None if it keeps every cell."""
+    if mask is None:
+        return None
+    values = as_float(mask, "mask")
+    if values.shape not in (shape, (math.prod(shape),)) or not np.isin(values, (0, 1)).all():
+        hint = " It looks transposed." if values.shape == shape[::-1] != shape else ""
+        raise ValueError(
+            f"mask must be True (keep) or False for each cell of the shape {shape}, but has "
+            f"shape {values.shape} and type {np.asarray(mask).dtype}.{hint}"
+        )
+    if not values.any():
+        raise ValueError("mask leaves no bin. It must be True for the bins to keep.")
+    return None if values.all() else frozen(values.reshape(shape) == 1)
+
+
+def span_text(start: float, stop: float) -> str:
+    """Write an interval with enough digits to show its width, and no rounding residue at zero."""
+    width = abs(stop - start)
+    digits = min(17, 4 + max(0, int(np.log10(max(abs(start), abs(stop)) / width))))
+    ends = (0.0 if abs(end) < 1e-12 * width < 1e-10 else end for end in (start, stop))
+    return " to ".join(f"{end:.{max(digits, 5)}g}" for end in ends)
+
+
+def subdivide(edges: Array, measure: Any, parts: int) -> Array:
+    """Return the edges that cut each bin into `parts` of equal size in the `measure`."""
+    places = np.arange((edges.size - 1) * parts + 1) / parts
+    fine = np.array(
+        measure.inverse(np.interp(places, np.arange(edges.size), measure.forward(edges)))
+    )
+    fine[::parts] = edges  # untouched by the round trip through u
+    return fine
 
 
 class Locator:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from binference._checks import as_float
-from binference._labels import axis_labels, first_labels, match_labels, plain_labels
+from binference._labels import axis_labels, first_labels, match_labels, numeric_labels, plain_labels
 from binference._types import Array
 
 if TYPE_CHECKING:
@@ -62,9 +62,11 @@ def bin_order(bins: Bins, labels: Any, name: str, strict: bool = False) -> Array
     """Return, for each bin, the position of its entry among `labels`.
 
     Unless `strict`, labels that say nothing about the bins, such as the row numbers of a table,
-    leave the entries in their order.
+    leave the entries in their order, as does None.
     """
-    labels = plain_labels(labels)
+    if labels is None:
+        return np.arange(bins.K)
+    labels = _as_numbers(plain_labels(labels), bins)
     numbers = list(range(bins.K))
     if bins.labels is not None:
         numbered = any(isinstance(label, Real) for label in bins.labels)
@@ -93,6 +95,17 @@ def bin_order(bins: Bins, labels: Any, name: str, strict: bool = False) -> Array
             f"bins of {bins} once. Label it by bin number or centre, or pass a plain array."
         )
     return np.arange(bins.K)
+
+
+def _as_numbers(labels: list[Any], bins: Bins) -> list[Any]:
+    """Read text such as "2.5", as the headings of a file are, unless the bins' labels are text."""
+    given_text, wanted_text = (
+        any(isinstance(x, str) for x in xs) for xs in (labels, bins.labels or ())
+    )
+    numbers = numeric_labels(labels) if given_text and not wanted_text else None
+    if numbers is None or not np.isfinite(numbers).all():
+        return labels
+    return list(map(int, numbers)) if np.all(numbers % 1 == 0) else numbers.tolist()
 
 
 def _middle(label: Any) -> Any:

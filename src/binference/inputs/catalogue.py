@@ -182,11 +182,28 @@ class Catalogue(Convertible):
         hint = self._converted.empty_hint or "Their rows are all zero, or have a missing value."
         used &= ~self._report(empty & used, hint)
         if self.selection is not None:
+            self._check_background_scale(self.selection)
             hint = "They can only lie where the selection is zero, and yet they were detected."
             used &= ~self._report(self._undetectable(self.selection) & used, hint)
         if not used.all():
             self._keep(np.flatnonzero(used), in_place=True)
         return self._sealed()
+
+    def _check_background_scale(self, selection: Selection) -> None:
+        """Refuse a background beside a selection on the measurement that is no probability.
+
+        Such a selection divides the signal's rows and not the background's, so a factor in it
+        moves objects between the two. On the truth it also multiplies the rows, and cancels.
+        """
+        factor = selection.factors.get("on_measurement")
+        if self.backgrounds and factor and factor.basis is None and factor.scale != "probability":
+            raise ValueError(
+                f"selection has the scale {factor.scale!r} and acts on the measurement. With a "
+                "background it must be the probability of detection, since any other factor in it "
+                "would change the split between signal and background. Pass probabilities, and "
+                "put an exposure or unknown factor on the truth: Selection.combined("
+                f"Selection(factor, 'on_truth', {factor.scale!r}), probabilities)."
+            )
 
     def _undetectable(self, selection: Selection) -> Array:
         rows, pieces = Rows(self.values, self.weights), self.basis.n_pieces

@@ -88,7 +88,7 @@ def take_rows(converted: Converted, index: Array, in_place: bool = False) -> Con
     With `in_place`, `index` must increase, and a dense matrix that is still writable (so not yet
     shared) closes ranks without a second copy.
     """
-    values = converted.values
+    values, counts = converted.values, converted.cell_counts
     if not in_place or sparse.issparse(values) or not values.flags.writeable:
         values = values[index]
     else:
@@ -101,4 +101,5 @@ def take_rows(converted: Converted, index: Array, in_place: bool = False) -> Con
         values=values,
         log_scale=converted.log_scale[index],
         per_object={key: value[index] for key, value in converted.per_object.items()},
+        cell_counts=None if counts is None else counts.subset(index),
     )

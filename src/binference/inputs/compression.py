@@ -42,7 +42,8 @@ def merge_rows(converted: Converted, weights: Array, group: Array) -> tuple[Conv
         sparse=sparse.issparse(values),
         row_size=entries_per_row(values),
     )
-    return replace(converted, values=merged, log_scale=log_scale, per_object={}), totals
+    converted = replace(converted, per_object={}, cell_counts=None)
+    return replace(converted, values=merged, log_scale=log_scale), totals
 
 
 def _fingerprints(block: Block, keys: Array, decimals: int | None) -> Array:

@@ -248,8 +248,8 @@ class Likelihoods(
         if self._integrates_selection or (self.source is not None and new._truth_function):
             if self.source is None:
                 raise ValueError(
-                    "These rows were compressed with a selection function inside them, which can "
-                    "no longer be replaced. Set the selection before compress()."
+                    "These rows have a selection function inside them, and their original input "
+                    "is gone. Set the selection before compress(), or keep the samples."
                 )
             new._convert_again(self.basis)
         return new._pruned()

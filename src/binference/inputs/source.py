@@ -8,6 +8,9 @@ from typing import Any, Protocol, Self
 
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
+from binference.inputs.sampled.noise import CellCounts
+
+Weight = Callable[[Array], Array] | None
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Converted:
         The other entries of `Likelihoods.meta`, such as ``constructor``.
     empty_hint : str
         Why this input gives empty rows and what to do, for the error that names them.
+    cell_counts : CellCounts, optional
+        What `Likelihoods.sample_variance` needs of samples that were not kept.
     """
 
     values: Matrix
@@ -37,12 +42,13 @@ class Converted:
     per_object: dict[str, Array] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
     empty_hint: str = ""
+    cell_counts: CellCounts | None = None
 
 
 class Source(Protocol):
     """Each object's likelihood as a function of its true value, within and beyond the bins."""
 
-    def convert(self, basis: Basis, weight: Callable[[Array], Array] | None = None) -> Converted:
+    def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
 
     def subset(self, index: Array) -> Source:

@@ -32,18 +32,25 @@ def stack(catalogue: Catalogue, interim: Any) -> Array:
 
 def sample_variance(catalogue: Catalogue, rho: Any) -> float:
     """Return sum w_i^2 e_i, where e_i is the relative variance of object i's likelihood."""
+    if catalogue.N == 0:
+        return 0.0
     variances = getattr(catalogue.source, "sample_variance", None)
-    if variances is None:
+    counts = catalogue._converted.cell_counts
+    if variances is None and counts is None:
         raise ValueError(
-            "sample_variance needs the samples: use Likelihoods.from_samples with "
-            "keep_samples=True, and do not compress. Other inputs have no Monte Carlo error."
+            "sample_variance needs rows from Likelihoods.from_samples that were not compressed; "
+            "with components, also keep_samples=True. Other inputs have no Monte Carlo error."
         )
     rho = catalogue.bins.per_bin(rho, "rho")
     refuse(~np.isfinite(rho) | (rho < 0), rho, "rho is negative or not finite", "Pass fractions.")
-    weight, rates = catalogue._truth_function, _spread(catalogue.basis, rho)
-    if weight is None:
-        rates *= _tilt(catalogue)
-    return float(catalogue.weights**2 @ variances(catalogue.basis, rates, weight))
+    basis, weight = catalogue.basis, catalogue._truth_function
+    rates = _spread(basis, rho)
+    if variances is not None:
+        each = variances(basis, rates * (_tilt(catalogue) if weight is None else 1.0), weight)
+    else:
+        assert counts is not None
+        each = counts.variance(catalogue.values, basis, rates * _tilt(catalogue))
+    return float(catalogue.weights**2 @ each)
 
 
 def _spread(basis: Basis, masses: Array) -> Array:

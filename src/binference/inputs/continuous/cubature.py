@@ -20,8 +20,7 @@ from binference.bins import Basis
 from binference.bins.edges import Locator
 from binference.bins.quadrature import evaluate
 from binference.inputs.continuous.cubature_rule import NODES, axis_errors, piece_means, unit_nodes
-
-Weight = Callable[[Array], Array] | None
+from binference.inputs.source import Weight
 
 BATCH_VALUES = 1 << 16
 MAX_BOXES = 4_000_000
@@ -151,10 +150,9 @@ class _Sums:
         self.integrand, self.weight, self.accuracy = integrand, weight, accuracy
         self.cells, self.order = basis.cells, basis.order
         self.position = self.cells.axis_index
-        axes = zip(self.cells.measures, self.cells.edges, strict=True)
-        u_edges = [measure.forward(edges) for measure, edges in axes]
-        self.start = np.array([u[i] for u, i in zip(u_edges, self.position, strict=True)])
-        self.step = np.array([np.diff(u)[i] for u, i in zip(u_edges, self.position, strict=True)])
+        axes = list(zip(self.cells.u_edges, self.position, strict=True))
+        self.start = np.array([u[i] for u, i in axes])
+        self.step = np.array([np.diff(u)[i] for u, i in axes])
         self.block = np.zeros((integrand.n, basis.n_pieces))
         self.shift, self.peak = np.full((2, integrand.n), _LOWEST)
         self.peak_cell = np.full(integrand.n, -1)

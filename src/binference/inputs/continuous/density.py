@@ -10,7 +10,8 @@ import numpy as np
 from binference._checks import as_choice, as_count
 from binference._labels import axis_labels
 from binference._types import Array
-from binference.bins import Basis, Bins, Density
+from binference.bins import Basis, Bins
+from binference.bins.density import Distribution
 from binference.inputs.continuous.arguments import leading
 from binference.inputs.continuous.cubature import Accuracy, Integrand
 from binference.inputs.continuous.density_source import (
@@ -18,12 +19,12 @@ from binference.inputs.continuous.density_source import (
     FunctionSource,
     ListSource,
 )
+from binference.inputs.continuous.division import Divisor
 from binference.inputs.continuous.functions import all_at_once, elementwise, exact_values
 from binference.inputs.continuous.outside import warn_of_strays
 from binference.inputs.continuous.points import as_grid, extent
 from binference.inputs.continuous.quantiles import QuantileSource, checked_quantiles
 from binference.inputs.source import Convertible
-from binference.inputs.tables.division import Divisor
 
 
 class FromDensity(Convertible):
@@ -101,7 +102,8 @@ class FromDensity(Convertible):
         as_choice(missing, "missing", ("error", "unmeasured"))
         if not isinstance(args, tuple):
             raise TypeError("args must be a tuple of arrays, such as (value, error) or (value,).")
-        labels = (axis_labels(given, 0) for given in (f, *args, *dict(exact or {}).values()))
+        parameters = (*getattr(f, "args", ()), *f.kwds.values()) if hasattr(f, "kwds") else ()
+        labels = (axis_labels(a, 0) for a in (f, *parameters, *args, *dict(exact or {}).values()))
         ids = next((found for found in labels if found is not None), None)
         options.setdefault("ids", ids)
         settings = (Accuracy(tol, max_depth), None if n_sub is None else as_count(n_sub, "n_sub"))
@@ -114,8 +116,8 @@ class FromDensity(Convertible):
             if not callable(f):
                 raise TypeError("With args or exact, f must be a function f(z, *args).")
             known = None if exact is None else exact_values(exact, grid.ndim, ids, missing)
-            integrand = elementwise(f, log, args, ids, known)
-            source = FunctionSource(divisor(integrand.n), *settings, integrand)
+            integrand, incomplete = elementwise(f, log, args, ids, known)
+            source = FunctionSource(divisor(integrand.n), *settings, integrand, incomplete)
         elif isinstance(f, list | tuple) or getattr(f, "dtype", None) == np.object_:
             shared = divisor(len(f))
             entries = [_read(entry, log, grid) for entry in f]
@@ -184,8 +186,8 @@ class FromDensity(Convertible):
         return cls._from_source(source, bins, **options)
 
 
-def _read(f: Any, log: bool, bins: Bins) -> Density | Integrand:
-    """Return a univariate SciPy family as a `Density`, and anything else as an `Integrand`."""
+def _read(f: Any, log: bool, bins: Bins) -> Distribution | Integrand:
+    """Return a univariate SciPy family as a `Distribution`, and anything else as an `Integrand`."""
     if not hasattr(f, "logpdf"):
         if not callable(f):
             raise TypeError(
@@ -193,8 +195,7 @@ def _read(f: Any, log: bool, bins: Bins) -> Density | Integrand:
                 f"{type(f).__name__}. For an array of values, use from_table."
             )
         return all_at_once(f, log, bins)
-    density = Density.coerce(f, bins, name="f")
-    if hasattr(density, "family"):
+    if (density := Distribution.read(f, "f", allow_nan=True)) is not None:
         if bins.ndim != 1:
             raise ValueError(
                 f"f is a distribution of one variable, but the bins have {bins.ndim} axes. Pass "
@@ -209,15 +210,15 @@ def _log_pdf_rows(distribution: Any, z: Array) -> Array:
     return np.reshape(values, (len(z), -1)).T
 
 
-def _count(entry: Density | Integrand) -> int:
+def _count(entry: Distribution | Integrand) -> int:
     if isinstance(entry, Integrand):
         return entry.n
     return 1 if entry.n_objects is None else entry.n_objects
 
 
 def _source(
-    entry: Density | Integrand, divisor: Divisor, settings: tuple[Accuracy, int | None]
+    entry: Distribution | Integrand, divisor: Divisor, settings: tuple[Accuracy, int | None]
 ) -> FunctionSource | DistributionSource:
     if isinstance(entry, Integrand):
-        return FunctionSource(divisor, *settings, entry)
+        return FunctionSource(divisor, *settings, entry, np.zeros(entry.n, bool))
     return DistributionSource(divisor, *settings, entry, _count(entry))

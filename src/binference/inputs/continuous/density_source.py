@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri_exp
 
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inputs.continuous.cubature import Accuracy, Integrand, Weight, integrate
-from binference.inputs.continuous.outside import OUTSIDE_HINT, is_lost, outside_fraction
+from binference.bins.density import Distribution
+from binference.inputs.continuous.cubature import Accuracy, Integrand, integrate
+from binference.inputs.continuous.division import Divisor, divide
+from binference.inputs.continuous.outside import OUTSIDE_HINT, apply_loss, loss, stretches
 from binference.inputs.continuous.points import extent
-from binference.inputs.source import Converted
-from binference.inputs.tables.division import Divisor, divide, log_pdf
+from binference.inputs.source import Converted, Weight
 from binference.rows.build import CHUNK_ENTRIES, Chunk, assemble, exponentiate
 
 # A function is first evaluated on at least this many boxes in 1-D, and on three times as many for
 # each further axis. An object that is zero on all of them is sought on SEARCH times as many.
 FIRST_BOXES, SEARCH = 128, 64
+# SciPy integrates point by point for the CDF of these, and of any family that defines none.
+SLOW_CDF = {"skewnorm", "genhyperbolic", "geninvgauss", "norminvgauss"}
 FUNCTION_HINT = (
     "A function gives an empty row if it returns NaN or inf, or is zero wherever it was evaluated. "
     "For very narrow peaks, return logs with log=True, or raise n_sub."
@@ -45,8 +47,8 @@ class _Densities:
         if unseen.size and self.n_sub is None:
             finer = replace(accuracy, n_sub=accuracy.n_sub * round(SEARCH ** (1 / cells.ndim)))
             found = integrate(integrand.subset(unseen), basis, weight, finer)
-            block[unseen], log_scale[unseen] = found.block, found.log_scale
-        return block, log_scale
+            block[unseen], log_scale[unseen], log_peak[unseen] = found
+        return block, np.where(np.isnan(log_peak), np.nan, log_scale)
 
     def _divided(self, integrand: Integrand) -> Integrand:
         prior, everyone = self.divisor.prior, np.arange(integrand.n)
@@ -56,10 +58,10 @@ class _Densities:
         def log_f(z: Array, objects: Array) -> Array:
             logs = integrand.log_f(z, objects)
             if not integrand.shared:
-                return divide(logs, log_pdf(prior, z, objects))
+                return divide(logs, prior.log_pdf(z, objects))
             owners = everyone if self.divisor.per_object else everyone[:1]
             points = z.reshape(-1, 1, *z.shape[2:]).repeat(len(owners), axis=1)
-            return divide(logs, log_pdf(prior, points, owners).reshape(*z.shape[:2], -1))
+            return divide(logs, prior.log_pdf(points, owners).reshape(*z.shape[:2], -1))
 
         return replace(integrand, log_f=log_f)
 
@@ -71,18 +73,23 @@ class _Densities:
 
 @dataclass(frozen=True)
 class FunctionSource(_Densities):
-    """A function of the true value for each object."""
+    """A function of the true value for each object, some of which may have `incomplete` data."""
 
     integrand: Integrand
+    incomplete: Array
 
     def subset(self, index: Array) -> FunctionSource:
         """Return the source of the objects at `index`."""
-        integrand = self.integrand.subset(index)
-        return replace(self, integrand=integrand, divisor=self.divisor.subset(index))
+        integrand, divisor = self.integrand.subset(index), self.divisor.subset(index)
+        return replace(
+            self, integrand=integrand, divisor=divisor, incomplete=self.incomplete[index]
+        )
 
     def rows(self, basis: Basis, weight: Weight) -> tuple[Array, Array]:
         """Return a dense block of all the rows, and their log scale."""
-        return self._integrate(self.integrand, basis, weight)
+        block, log_scale = self._integrate(self.integrand, basis, weight)
+        # A function may cope with a NaN argument, but may also turn it into zeros by comparing.
+        return block, np.where(self.incomplete & ~block.any(axis=1), np.nan, log_scale)
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
@@ -100,9 +107,9 @@ class FunctionSource(_Densities):
 
 @dataclass(frozen=True)
 class DistributionSource(_Densities):
-    """A `Density` that holds a univariate SciPy family, with parameters for `n` objects."""
+    """A univariate SciPy family, with parameters for `n` objects."""
 
-    density: Any
+    density: Distribution
     n: int
 
     def subset(self, index: Array) -> DistributionSource:
@@ -110,38 +117,48 @@ class DistributionSource(_Densities):
         density, divisor = self.density.subset(index), self.divisor.subset(index)
         return replace(self, density=density, divisor=divisor, n=len(index))
 
-    def _each(self, method: str, *arguments: float) -> Array:
-        values = getattr(self.density.family, method)(*arguments, **self.density.parameters)
-        return np.broadcast_to(values, self.n)
+    @property
+    def _has_slow_cdf(self) -> bool:
+        family = self.density.family
+        return family.name in SLOW_CDF or type(family)._cdf.__qualname__ == "rv_continuous._cdf"
+
+    def _integrand(self) -> Integrand:
+        low, high = (np.broadcast_to(end, self.n)[:, None] for end in self.density.call("support"))
+        return Integrand(self.density.log_pdf, self.n, window=(low, high))
+
+    def _log_inside(self, low: float, high: float) -> Array:
+        """Return the log of each distribution's mass in an interval."""
+        interval = Bins([low, high])
+        if not self._has_slow_cdf:
+            return np.broadcast_to(self.density.log_masses(interval)[..., 0], self.n)
+        block, log_scale, _ = integrate(self._integrand(), Basis(interval), None, Accuracy(n_sub=8))
+        with np.errstate(divide="ignore"):
+            return np.log(block[:, 0] * interval.volumes) + log_scale
 
     def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """Return how many sigma each object is outside a range, and whether that loses it."""
-        log_inside = self.density.log_masses(Bins([low[0], high[0]]))[..., 0]
-        sigmas = np.broadcast_to(-ndtri_exp(np.minimum(log_inside, 0.0)), self.n)
-        centres = np.broadcast_to(self.density.parameters.get("loc", 0.0), self.n)
-        return sigmas, is_lost(sigmas, centres)
+        """Return how many sigma each object is outside a range, and its `loss`."""
+        sigmas = -ndtri_exp(np.minimum(self._log_inside(low[0], high[0]), 0.0))
+        missing = np.isnan(self.density.call("support")[0])
+        centres = np.where(missing, np.nan, self.density.parameters.get("loc", 0.0))
+        return sigmas, loss(sigmas, np.broadcast_to(centres, self.n))
 
     def outside(self, bins: Bins) -> Array:
         """Return each distribution's mass outside the bins."""
-        return outside_fraction(lambda z: self._each("cdf", z), bins)
+        inside = sum(np.exp(self._log_inside(*ends)) for ends in stretches(bins))
+        return np.clip(1 - inside, 0.0, 1.0)
 
     def rows(self, basis: Basis, weight: Weight) -> tuple[Array, Array]:
         """Return a dense block of all the rows, and their log scale."""
-        log_prior = self.divisor.log_cell_masses(basis) if weight is None else None
-        if log_prior is not None:
-            log_masses = self.density.log_masses(basis.cells)
-            log_masses = np.broadcast_to(log_masses, (self.n, basis.n_pieces))
-            block, log_scale = exponentiate(divide(log_masses, log_prior))
+        by_cdf = weight is None and not self._has_slow_cdf
+        log_prior = self.divisor.log_cell_masses(basis) if by_cdf else None
+        if log_prior is None:
+            rows = self._integrate(self._integrand(), basis, weight)
         else:
-            support = self.density.family.support(**self.density.parameters)
-            low, high = (np.broadcast_to(end, self.n)[:, None] for end in support)
-            integrand = Integrand(self._log_pdf, self.n, window=(low, high))
-            block, log_scale = self._integrate(integrand, basis, weight)
-        block[self.distance(*extent(basis.bins))[1]] = 0.0
-        return block, log_scale
-
-    def _log_pdf(self, z: Array, objects: Array) -> Array:
-        return log_pdf(self.density, z, objects)
+            log_masses = np.broadcast_to(
+                self.density.log_masses(basis.cells), (self.n, basis.cells.K)
+            )
+            rows = exponentiate(divide(log_masses, log_prior))
+        return apply_loss(*rows, self.distance(*extent(basis.bins))[1])
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
@@ -166,8 +183,8 @@ class ListSource(_Densities):
         return replace(self, entries=entries, divisor=self.divisor.subset(index))
 
     def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """Return how many sigma each object is outside a range, and whether that loses it."""
-        sigmas, lost = np.zeros(len(self.entries)), np.zeros(len(self.entries), bool)
+        """Return how many sigma each object is outside a range, and its `loss`."""
+        sigmas, lost = np.zeros((2, len(self.entries)))
         for i, entry in enumerate(self.entries):
             if isinstance(entry, DistributionSource):
                 sigmas[i : i + 1], lost[i : i + 1] = entry.distance(low, high)

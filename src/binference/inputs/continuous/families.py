@@ -10,10 +10,10 @@ from scipy.special import betainc, betaln, gammainc, gammaln, kl_div, stdtr, xlo
 
 from binference._types import Array
 from binference.bins import Basis
-from binference.inputs.continuous.cubature import Accuracy, Integrand, Weight, integrate
-from binference.inputs.continuous.outside import OUTSIDE_HINT, is_lost, outside_fraction
+from binference.inputs.continuous.cubature import Accuracy, Integrand, integrate
+from binference.inputs.continuous.outside import OUTSIDE_HINT, loss, outside_fraction
 from binference.inputs.continuous.points import extent
-from binference.inputs.source import Converted
+from binference.inputs.source import Converted, Weight
 from binference.rows.build import assemble
 
 
@@ -58,7 +58,7 @@ class Family:
         return replace(self, data=self.data[:, index])
 
     def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """Return how many sigma each object is outside a range, and whether that loses it."""
+        """Return how many sigma each object is outside a range, and its `loss`."""
         if low[0] < self.domain[0] or high[0] > self.domain[1]:
             raise ValueError(
                 f"The bins or points run from {low[0]:g} to {high[0]:g}, but in {self.constructor} "
@@ -68,7 +68,7 @@ class Family:
             mode = self._mode()
             sigmas = np.sqrt(2 * np.abs(self._log_drop(np.clip(mode, low, high))))
         sigmas[(self._exact() < low) | (self._exact() > high)] = np.inf
-        return sigmas, is_lost(sigmas, self.data[0])
+        return sigmas, loss(sigmas, self.data[0])
 
     def log_at(self, points: Array) -> Array:
         """Return (N, points) log-likelihoods, with ``+inf`` where an exact value is met."""
@@ -83,10 +83,10 @@ class Family:
 
         def chunk(rows: slice) -> tuple[Array, Array]:
             # Counts repeat, and equal data give equal rows.
-            data = np.where(lost[rows], np.nan, self.data[:, rows])
+            data = np.where(lost[rows] == 0, self.data[:, rows], np.nan)
             distinct, copies = np.unique(data, axis=1, return_inverse=True)
             block, log_scale = replace(self, data=distinct)._rows(basis, weight)
-            return block[copies.ravel()], log_scale[copies.ravel()]
+            return block[copies.ravel()], log_scale[copies.ravel()] + lost[rows]
 
         with np.errstate(all="ignore"):
             outside = outside_fraction(self._cdf, basis.bins)

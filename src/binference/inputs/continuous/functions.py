@@ -18,15 +18,19 @@ from binference.inputs.objects import align
 
 def elementwise(
     f: Callable[..., Any], log: bool, args: tuple[Any, ...], ids: Array | None, exact: Array | None
-) -> Integrand:
-    """Wrap ``f(z, *args)``, whose arguments have an entry per object or are single numbers."""
+) -> tuple[Integrand, Array]:
+    """Wrap ``f(z, *args)``, and tell which objects have an argument or exact value missing."""
     columns = [_own(align(arg, ids, "args"), f"args[{i}]") for i, arg in enumerate(args)]
     lengths = {len(a) for a in (*columns, exact) if a is not None and a.ndim}
     if len(lengths) > 1:
         raise ValueError(
             f"args and exact have the lengths {sorted(lengths)}. Give each an entry per object."
         )
-    return Integrand(partial(_by_element, f, log, columns), lengths.pop() if lengths else 1, exact)
+    n = lengths.pop() if lengths else 1
+    incomplete = np.zeros(n, bool) if exact is None else np.isinf(exact).any(axis=1)
+    for column in columns:
+        incomplete |= np.isnan(column).any(axis=tuple(range(1, column.ndim)))
+    return Integrand(partial(_by_element, f, log, columns), n, exact), incomplete
 
 
 def _by_element(

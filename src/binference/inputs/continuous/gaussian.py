@@ -42,7 +42,8 @@ class FromGaussian(Convertible):
         ----------
         mean : array_like of shape (N,) or (N, ndim)
             The measured values. One over 50 sigma outside the bins, or a placeholder such as -99
-            over 3 sigma outside, gives an empty row: an error, unless ``drop_empty=True``.
+            over 3 sigma outside, gives an empty row: an error, unless ``drop_empty=True``. A
+            background may explain the first, but not a placeholder or a NaN.
         sigma : array_like, optional
             Standard deviations that broadcast against `mean`. Zero marks an exact value, and
             ``inf`` one that was not measured.
@@ -51,7 +52,7 @@ class FromGaussian(Convertible):
             Covariance matrices, in place of `sigma`.
         points : float or array_like, optional
             True values that carry mass of their own, in 1-D, beside or in place of `bins`. The
-            result is on categories: the points, then the bins, at ``meta["positions"]``.
+            result is on categories: the points, then the bins, at ``bins.centers``.
         missing : {"error", "unmeasured"}
             Whether a NaN gives an empty row, or means that this axis was not measured.
         tol, max_depth : optional

@@ -13,14 +13,16 @@ from scipy.special import ndtr
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.inputs.continuous.bivariate import MIN_PEAK, bivariate_masses
-from binference.inputs.continuous.cubature import Accuracy, Integrand, Weight, integrate
+from binference.inputs.continuous.cubature import Accuracy, Integrand, integrate
 from binference.inputs.continuous.normal import REACH, NormalRows
-from binference.inputs.continuous.outside import OUTSIDE_HINT, is_lost
+from binference.inputs.continuous.normal_log import TOLERANCE, log_cell_rows
+from binference.inputs.continuous.outside import OUTSIDE_HINT, loss
 from binference.inputs.continuous.points import extent
-from binference.inputs.source import Converted
+from binference.inputs.source import Converted, Weight
 from binference.rows.build import CHUNK_ENTRIES, NEGLIGIBLE, Chunk, assemble, row_max
 
 SPARSE_SHARE = 0.15
+LOG = Bins.log(1, 2, 1).measures[0]
 # Cubature looks within WINDOW sigma. If the mask, the range or a weight leaves less than
 # exp(-DEFICIT) of the peak there, what lies beyond may matter, and it looks everywhere.
 WINDOW, DEFICIT = 10.0, 12.0
@@ -57,11 +59,11 @@ class GaussianSource:
         return GaussianSource(self.mean[index], self.sigma[index], correlation, self.accuracy)
 
     def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """Return how many sigma each object is outside a range, and whether that loses it."""
+        """Return how many sigma each object is outside a range, and its `loss`."""
         gap = np.abs(self.mean - np.clip(self.mean, low, high))
         with np.errstate(all="ignore"):
             sigmas = np.divide(gap, self.sigma, out=gap, where=gap != 0)
-        return sigmas.max(axis=1), is_lost(sigmas, self.mean).any(axis=1)
+        return sigmas.max(axis=1), loss(sigmas, self.mean).sum(axis=1)
 
     def log_at(self, points: Array) -> Array:
         """Return (N, points) log-likelihoods in 1-D, with ``+inf`` where an exact value is met."""
@@ -72,14 +74,15 @@ class GaussianSource:
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
         lost = self.distance(*extent(basis.bins))[1]
-        kept = (
-            replace(self, mean=np.where(lost[:, None], np.nan, self.mean)) if lost.any() else self
-        )
+        kept = self
+        if lost.any():
+            kept = replace(self, mean=np.where(lost[:, None] == 0, self.mean, np.nan))
         if self.correlation is None and basis.bins.mask is None:
             inside, rows = kept._mass_in_range(basis.bins), kept._rows(basis, weight)
         else:
             rows = kept._rows(basis, weight)
             inside = kept._mass_in_bins(basis, rows if weight is None else None)
+        np.add(rows[1], lost, out=rows[1])
         return Converted(
             *rows,
             per_object={"outside_fraction": 1 - np.clip(inside, 0.0, 1.0, out=inside)},
@@ -114,6 +117,8 @@ class GaussianSource:
                 return self._product_chunks(basis, sparse)
             if linear:
                 return self._closed_form_chunks(basis, sparse)
+            if cells.measures[0] == LOG and not sparse and self.accuracy.tol >= TOLERANCE:
+                return self._log_chunks(basis)
         elif weight is None and linear and (cells.ndim, basis.order) == (2, 0):
             return self._bivariate_chunks(basis)
 
@@ -128,6 +133,13 @@ class GaussianSource:
 
         def chunk(rows: slice) -> tuple[Matrix, Any]:
             block, wrong = normal.block(self.mean[rows, 0], self.sigma[rows, 0], sparse)
+            return self._repair(block, 0.0, rows, wrong, basis)
+
+        return chunk
+
+    def _log_chunks(self, basis: Basis) -> Chunk:
+        def chunk(rows: slice) -> tuple[Matrix, Any]:
+            block, wrong = log_cell_rows(self.mean[rows, 0], self.sigma[rows, 0], basis)
             return self._repair(block, 0.0, rows, wrong, basis)
 
         return chunk
@@ -183,9 +195,8 @@ class GaussianSource:
             return block, log_scale
         block.data *= np.repeat(~wrong, np.diff(block.indptr))
         row, column = np.nonzero(better)
-        return block + csr_array(
-            (better[row, column], (index[row], column)), block.shape
-        ), log_scale
+        repairs = csr_array((better[row, column], (index[row], column)), block.shape)
+        return block + repairs, log_scale
 
     def _cubature(self, basis: Basis, weight: Weight) -> tuple[Array, Array]:
         sigma = self.sigma.copy()

@@ -42,7 +42,7 @@ class FromMeasurements(Convertible):
         exposure : float or array_like of shape (N,)
         points : float or array_like, optional
             Rates that carry mass of their own, beside or in place of `bins`. The result is on
-            categories: the points, then the bins, at ``meta["positions"]``.
+            categories: the points, then the bins, at ``bins.centers``.
         tol : float
             The relative tolerance of the integrals over bins.
         **options

@@ -16,6 +16,7 @@ MAX_DISTANCE = 25.0  # in sigma: further out, the tail areas come near underflow
 MIN_WIDTH = (1e-6, 1e-3)
 # Picking out the cells within reach costs more than it saves above this share of them.
 MAX_WINDOW_SHARE = 0.6
+MIN_BROAD_SHARE = 0.25  # and picking out the broad rows below this share of them
 # The series for broad rows, to v**14, is good to 1e-11 while |v| stays below MAX_SLOPE.
 MAX_SLOPE, TERMS = 1.6, 8
 _KNOTS = chebyshev.chebpts1(2 * TERMS - 1)
@@ -60,13 +61,22 @@ class NormalRows:
             return block if sparse else block.toarray(), ~regular
         farthest = np.maximum(mean - edges[0], edges[-1] - mean) / sigma
         slope = (farthest + 2) * self.widths[0] / (2 * sigma)
-        if self.even and farthest.max() < MAX_DISTANCE and slope.max() < MAX_SLOPE:
+        broad = self.even & (farthest < MAX_DISTANCE) & (slope < MAX_SLOPE)
+        if broad.all():
             return self._broad(mean - edges[0], sigma), ~regular
-        x = edges - mean[:, None]
+        if broad.mean() < MIN_BROAD_SHARE:
+            return self._every_cell(mean, scale), ~regular
+        block = np.empty((len(mean), len(self.widths)))
+        block[broad] = self._broad(mean[broad] - edges[0], sigma[broad])
+        block[~broad] = self._every_cell(mean[~broad], scale[~broad])
+        return block, ~regular
+
+    def _every_cell(self, mean: Array, scale: Array) -> Array:
+        x = self.edges - mean[:, None]
         x *= scale[:, None]
         masses = _doubled_masses(x.ravel(), self.order).reshape(*x.shape, -1)
         masses *= self.per_width[:, None]
-        return masses[:, :-1].reshape(len(x), -1), ~regular
+        return masses[:, :-1].reshape(len(x), -1)
 
     def _broad(self, offset: Array, sigma: Array) -> Array:
         """Make broad rows on equal cells with an exponential per entry, at half the cost of erfc.

@@ -26,19 +26,28 @@ OUTSIDE_HINT = (
 )
 
 
-def is_lost(sigmas: Array, values: Array | None = None) -> Array:
-    """Tell which measurements, `sigmas` outside the bins, say nothing about the bins."""
-    lost = ~(sigmas <= IMPOSSIBLE)
-    if values is not None:
-        doubtful = np.nonzero(sigmas > PLACEHOLDER)
-        nines = np.isclose(np.abs(values[doubtful])[:, None], NINES, rtol=1e-6, atol=0)
-        lost[doubtful] |= nines.any(axis=1)
-    return lost
+def loss(sigmas: Array, values: Array) -> Array:
+    """Return what to add to the log scale of measurements that lie `sigmas` outside the bins.
+
+    It is 0 for one that counts, ``-inf`` for one too far away, which a background may still
+    explain, and NaN for one that is missing or a placeholder, which nothing can.
+    """
+    missing = np.isnan(sigmas) | ~np.isfinite(values)
+    doubtful = np.nonzero(sigmas > PLACEHOLDER)
+    nines = np.isclose(np.abs(values[doubtful])[:, None], NINES, rtol=1e-6, atol=0)
+    missing[doubtful] |= nines.any(axis=1)
+    return np.where(missing, np.nan, np.where(sigmas > IMPOSSIBLE, -np.inf, 0.0))
+
+
+def apply_loss(block: Array, log_scale: Array, lost: Array) -> tuple[Array, Array]:
+    """Empty the rows of a dense `block` that have a `loss`, and give them it as their log scale."""
+    block[lost != 0] = 0.0
+    return block, np.where(lost == 0, log_scale, lost)
 
 
 def warn_of_strays(sigmas: Array, lost: Array, options: dict[str, Any]) -> None:
     """Name the objects that are kept although they are implausibly far outside the bins."""
-    strays = (sigmas > IMPLAUSIBLE) & ~lost
+    strays = (sigmas > IMPLAUSIBLE) & (lost == 0)
     if strays.any() and options.get("background") is None:
         warn(
             f"The measurement is over {IMPLAUSIBLE:g} sigma outside the bins for "
@@ -49,7 +58,13 @@ def warn_of_strays(sigmas: Array, lost: Array, options: dict[str, Any]) -> None:
 
 def outside_fraction(cdf: Callable[[float], Array], bins: Bins) -> Array:
     """Return the mass of each object's distribution that lies in none of the 1-D `bins`."""
-    active = np.ones(bins.shape, bool) if bins.mask is None else bins.mask
-    stretches = bins.edges[0][np.flatnonzero(np.diff(active, prepend=False, append=False))]
-    inside = sum(np.abs(cdf(b) - cdf(a)) for a, b in stretches.reshape(-1, 2))
+    inside = sum(np.abs(cdf(b) - cdf(a)) for a, b in stretches(bins))
     return np.clip(1 - np.nan_to_num(inside), 0.0, 1.0)
+
+
+def stretches(bins: Bins) -> Array:
+    """Return the two ends of each unbroken run of 1-D `bins`."""
+    active = np.ones(bins.shape, bool) if bins.mask is None else bins.mask
+    return bins.edges[0][np.flatnonzero(np.diff(active, prepend=False, append=False))].reshape(
+        -1, 2
+    )

@@ -37,7 +37,7 @@ class Measured(Protocol):
         """Return (N, points) log-likelihoods, with ``+inf`` where an exact value is met."""
 
     def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """Return how many sigma each object is outside a range, and whether that loses it."""
+        """Return how many sigma each object is outside a range, and its `loss`."""
 
 
 def as_grid(bins: Any) -> Basis:
@@ -75,8 +75,8 @@ def build(
         labels = [f"exactly {point!r}" for point in points.tolist()]
         labels += [basis.bins.describe(k) for k in range(basis.bins.K)]
         positions = np.append(points, basis.bins.centers)
-    converted = replace(converted, meta={"constructor": source.constructor, "positions": positions})
-    return cls._from_converted(converted, Bins.categories(labels), **options)
+    converted = replace(converted, meta={"constructor": source.constructor})
+    return cls._from_converted(converted, Bins.categories(labels, positions), **options)
 
 
 def _as_points(points: Any) -> Array:
@@ -102,8 +102,9 @@ def _convert(source: Measured, points: Array, basis: Basis | None, lost: Array) 
         # An exact value on a point has a probability there, which outweighs any density.
         on_point = (logs == np.inf).any(axis=1)
         logs[on_point] = np.where(logs[on_point] == np.inf, 0.0, -np.inf)
-        logs[lost[rows]] = -np.inf
-        return exponentiate(logs)
+        logs[lost[rows] != 0] = -np.inf
+        block, log_scale = exponentiate(logs)
+        return block, log_scale + lost[rows]
 
     width = len(points) + (0 if basis is None else basis.n_pieces)
     return Converted(*assemble(len(source), width, chunk), empty_hint=OUTSIDE_HINT)

@@ -11,11 +11,12 @@ from scipy.special import ndtr, ndtri
 from binference._checks import as_float, refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inputs.continuous.cubature import Weight, log_weight
-from binference.inputs.continuous.outside import OUTSIDE_HINT, is_lost, outside_fraction
+from binference.bins.quadrature import piece_shapes
+from binference.inputs.continuous.cubature import log_weight
+from binference.inputs.continuous.division import Divisor, divide
+from binference.inputs.continuous.outside import OUTSIDE_HINT, apply_loss, loss, outside_fraction
 from binference.inputs.continuous.points import extent
-from binference.inputs.source import Converted
-from binference.inputs.tables.division import Divisor, divide, log_pdf
+from binference.inputs.source import Converted, Weight
 from binference.rows.build import assemble, exponentiate
 
 # The density jumps at every quantile, and has an atom where two are equal, which quadrature would
@@ -56,13 +57,13 @@ class QuantileSource:
         return QuantileSource(self.quantiles[index], self.levels, self.divisor.subset(index))
 
     def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """Return how many sigma each object is outside a range, and whether that loses it."""
+        """Return how many sigma each object is outside a range, and its `loss`."""
         first, last = self.quantiles[:, 0], self.quantiles[:, -1]
         gap = np.maximum(np.maximum(low - last, first - high), 0.0)
         with np.errstate(all="ignore"):
             sigma = (last - first) / np.ptp(ndtri(self.levels[[0, -1]]))
             sigmas = np.divide(gap, sigma, out=gap, where=gap != 0)
-        return sigmas, is_lost(sigmas, (first + last) / 2)
+        return sigmas, loss(sigmas, (first + last) / 2)
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
@@ -70,17 +71,14 @@ class QuantileSource:
         whole = weight is None and self.subset(slice(1)).divisor.log_cell_masses(basis) is not None
         steps = 1 if whole else max(STEPS_PER_CELL, -(-STEPS // cells.K))
         fine = cells if whole else Basis(cells, resolution=steps).cells
-        middle = (np.arange(steps) + 0.5) / steps
-        shapes = (
-            np.column_stack([2 - 2 * middle, 2 * middle]) if basis.order else np.ones((steps, 1))
-        )
+        shapes = piece_shapes((np.arange(steps)[:, None] + 0.5) / steps, basis.order)
         outside = np.empty(len(self.quantiles))
 
         def chunk(rows: slice) -> tuple[Array, Array]:
             part = self.subset(rows)
             outside[rows] = outside_fraction(part._below_edge(cells), cells)
-            block, log_scale = exponentiate(part._log_terms(basis, fine, weight))
-            block[part.distance(*extent(cells))[1]] = 0.0
+            terms = exponentiate(part._log_terms(basis, fine, weight))
+            block, log_scale = apply_loss(*terms, part.distance(*extent(cells))[1])
             return (block.reshape(-1, steps) @ shapes).reshape(len(block), -1), log_scale
 
         rows = assemble(len(outside), basis.n_pieces, chunk, row_size=fine.K + len(self.levels))
@@ -109,7 +107,7 @@ class QuantileSource:
             if self.divisor.prior is not None:
                 owners = np.arange(len(logs) if self.divisor.per_object else 1)
                 points = z[:, None].repeat(len(owners), axis=1)
-                log_prior = log_prior + log_pdf(self.divisor.prior, points, owners).T
+                log_prior = log_prior + self.divisor.prior.log_pdf(points, owners).T
         # The tails are our own addition, so they may end where the prior does.
         tails = (z < self.quantiles[:, :1]) | (z > self.quantiles[:, -1:])
         logs[tails & (log_prior == -np.inf)] = -np.inf

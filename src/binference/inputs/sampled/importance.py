@@ -9,7 +9,6 @@ where the last sum includes the samples outside the bins. For a flat piece g_p =
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,10 +18,13 @@ from scipy import sparse
 from binference._checks import refuse
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins, Density
+from binference.bins.density import Histogram
 from binference.bins.quadrature import evaluate, piece_shapes
 from binference.inputs.continuous.outside import NINES
+from binference.inputs.interim import coverage, unconstrained_pieces
+from binference.inputs.sampled.noise import CellCounts, relative_variance
 from binference.inputs.sampled.ragged import Ragged, reduce_rows
-from binference.inputs.source import Converted
+from binference.inputs.source import Converted, Weight
 from binference.rows.build import CHUNK_ENTRIES, assemble
 
 SPARSE_BELOW = 0.1
@@ -40,15 +42,14 @@ FAULTS = {
 }
 PARTIAL, BAD_WEIGHT, BAD_PRIOR = range(3)
 
-Weight = Callable[[Array], Array] | None
-
 
 @dataclass(frozen=True)
 class SampleSource:
     """Samples with their weights and interim prior.
 
     `categories` is set if the columns are not regions of the sampled quantity. Each then has a
-    density among `components`, or else the samples are the categories' positions.
+    density among `components`, or else the samples are the categories' positions. Unless the
+    source is `kept`, its rows come with their `CellCounts`.
     """
 
     samples: Ragged
@@ -56,6 +57,7 @@ class SampleSource:
     interim: Density | Ragged
     weights: Ragged | None
     floor: float
+    kept: bool
     categories: Bins | None = None
     components: tuple[Density, ...] = ()
 
@@ -74,15 +76,23 @@ class SampleSource:
         # A spread of objects predicts the storage, so that sparse rows are never all held dense.
         pilot = np.linspace(0, n - 1, min(n, sums.step)).astype(int)
         thin = n > 0 and _is_thin(sums.rows(pilot)[0])
+        counted = n > 0 and not (self.kept or self.components)
+        sums.cell_counts, sums.thin = ([] if counted else None), thin
         values, log_scale = assemble(n, width, sums.rows, sparse=thin, row_size=sums.row_size)
+        # Without a real sample an object is missing, and not outside: no background explains it.
+        log_scale[(sums.drawn == 0) | ((sums.sentinel != 0) & (log_scale == -np.inf))] = np.nan
         for bad, (problem, way_out) in zip(sums.faults, FAULTS.items(), strict=True):
             refuse(bad, None, f"{problem}, counting by object,", way_out)
         if n and _is_thin(values) != thin:
             values = values.toarray() if thin else sparse.csr_array(values)
+        prior, counts = sums.prior, sums.cell_counts
+        if prior is not None and self.categories is not None:
+            prior = Histogram(prior.masses(sums.cells), self.categories)
         return Converted(
             values,
             log_scale,
-            unconstrained=sums.unconstrained,
+            None if prior is None else unconstrained_pieces(prior, values, log_scale, basis),
+            cell_counts=None if counts is None else CellCounts(counts, sums.drawn, np.arange(n)),
             per_object={
                 "outside_fraction": sums.outside_fraction,
                 "n_eff": sums.n_eff,
@@ -96,11 +106,7 @@ class SampleSource:
         )
 
     def sample_variance(self, basis: Basis, piece_values: Array, weight: Weight = None) -> Array:
-        """Return the relative Monte Carlo variance of each ``L_i . piece_values``.
-
-        For n independent samples with terms y it is ``(n sum y^2 / (sum y)^2 - 1) / (n - 1)``.
-        This is at most one, the value that an object with a single sample gets. `floor` is ignored.
-        """
+        """Return the relative Monte Carlo variance of each ``L_i . piece_values``."""
         sums, n = _Sums(self, basis, weight), len(self.samples)
         factors, variance = piece_values * sums.column_factor, np.empty(n)
         factors = factors / (factors.max() or 1.0)
@@ -108,10 +114,9 @@ class SampleSource:
             rows = slice(start, start + sums.step)
             counts, columns, terms, _ = sums.terms(rows)
             y = factors[columns] if terms is None else factors[columns] * terms
-            effective, drawn = _effective_count(_total(y), counts), sums.drawn[rows]
-            with np.errstate(divide="ignore", invalid="ignore"):
-                relative = np.where(drawn > 1, (drawn / effective - 1) / (drawn - 1), 1.0)
-            variance[rows] = np.where(effective > 0, relative.clip(0), 0.0)
+            variance[rows] = relative_variance(
+                _effective_count(_total(y), counts), sums.drawn[rows]
+            )
         return variance
 
 
@@ -129,7 +134,13 @@ class _Sums:
         if source.categories is not None:
             self.cells, self.weight = position_bins(basis.bins), None
             self.column_factor *= 1.0 if weight is None else basis.average(weight)
-        self.unconstrained = self._without_prior()[basis.piece_cell]
+        # Only a prior over the cells can tell which of them it hides.
+        interim, self.piece_cell = source.interim, basis.piece_cell
+        self.prior = None if isinstance(interim, Ragged) or source.components else interim
+        if self.prior is not None:
+            self.column_factor /= coverage(self.prior, basis)
+        self.cell_counts: list[Matrix] | None = None
+        self.thin = False
 
         n, self.width = len(source.samples), basis.n_pieces
         terms = source.samples.counts.sum() // max(1, n) + 1
@@ -140,23 +151,12 @@ class _Sums:
         self.outside_fraction, self.n_eff, self.drawn, self.sentinel = np.zeros((4, n))
         self.faults = np.zeros((len(FAULTS), n), bool)
 
-    def _without_prior(self) -> Array:
-        """Return the cells in which no object's interim prior has any mass."""
-        interim = self.source.interim
-        if isinstance(interim, Ragged) or self.source.components:
-            return np.zeros(self.cells.K, bool)
-        empty, step = np.ones(self.cells.K, bool), max(1, CHUNK_ENTRIES // self.cells.K)
-        for start in range(0, interim.n_objects or 1, step):
-            logs = interim.subset(slice(start, start + step)).log_masses(self.cells)
-            empty &= np.atleast_2d(logs == -np.inf).all(axis=0)
-            if not empty.any():
-                break
-        return empty
-
     def rows(self, rows: Any) -> tuple[Matrix, Array]:
         """Return a block of rows and their log scale."""
         counts, columns, terms, log_scale = self.terms(rows)
         self.n_eff[rows] = counts if terms is None else _effective_count(_total(terms), counts)
+        if self.cell_counts is not None:
+            self.cell_counts.append(self._count_in_cells(counts, columns, terms))
         shape = (len(counts), self.width)
         if self.scattered:
             data = self.column_factor[columns] * (1.0 if terms is None else terms)
@@ -166,9 +166,27 @@ class _Sums:
         sums = np.bincount(keys.ravel(), None if terms is None else terms.ravel(), np.prod(shape))
         block = sums.reshape(shape) * self.column_factor
         if self.source.floor:
-            least = self.source.floor * block.max(axis=1, keepdims=True) * ~self.unconstrained
+            least = self.source.floor * block.max(axis=1, keepdims=True)
+            if self.prior is not None:
+                allowed = self.prior.subset(rows).log_masses(self.cells) > -np.inf
+                least = least * allowed[..., self.piece_cell]
             np.maximum(block, least, out=block)
         return block, log_scale
+
+    def _count_in_cells(self, counts: Array, columns: Array, terms: Array | None) -> Matrix:
+        """Return the effective number of samples of some objects in each cell."""
+        shape = (len(counts), self.cells.K)
+        keys = (np.arange(shape[0]) * shape[1]).repeat(counts) + self.piece_cell[columns[:, 0]]
+        filled, keys = np.unique(keys, return_inverse=True) if self.scattered else (None, keys)
+        size = np.prod(shape) if filled is None else len(filled)
+        y = None if terms is None else _total(terms)
+        m: Array = np.bincount(keys, y, size)
+        if y is not None:
+            m = m**2 / np.maximum(np.bincount(keys, y * y, size), 1e-300)
+        m = m.astype(np.float32)
+        if filled is not None:
+            return sparse.csr_array((m, np.array(np.divmod(filled, shape[1]), np.int32)), shape)
+        return sparse.csr_array(m.reshape(shape)) if self.thin else m.reshape(shape)
 
     def terms(self, rows: Any) -> tuple[Array, Array, Array | None, Array]:
         """Return the terms of some objects' sums, apart from `column_factor`.

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from binference._checks import as_choice, as_count, first_entries, refuse
-from binference._labels import axis_labels
 from binference._types import Array
 from binference.bins import Basis, Bins, Density
 from binference.bins.density import Histogram
 from binference.errors import warn
-from binference.inputs.objects import align, positions_of
+from binference.inputs.interim import first_entry, read_prior
 from binference.inputs.sampled.importance import SampleSource, position_bins
 from binference.inputs.sampled.ragged import Ragged
 from binference.inputs.source import Convertible
@@ -59,7 +57,8 @@ class FromSamples(Convertible):
             The prior that the samples were drawn under; required. Anything that `Density.coerce`
             takes, shared or one per object, or its density per unit ``z`` at each sample,
             arranged as `samples`. Bins that every prior excludes are `unconstrained`; a bin
-            that only some exclude gets a likelihood of zero for those objects.
+            that only some exclude gets a likelihood of zero for those objects, unless that
+            visibly cuts their likelihood off, which is an error.
         sample_weights : array_like, optional
             Importance or nested-sampling weights, arranged as `samples`, at any scale.
         min_samples : int, optional
@@ -67,7 +66,9 @@ class FromSamples(Convertible):
         floor : float, optional
             Raise every entry to at least this fraction of its row's largest.
         keep_samples : bool, optional
-            Whether to keep a copy of the samples, which `on_basis` and `sample_variance` need.
+            Whether to keep a copy of the samples, for `on_basis` and for values within the bins.
+            Without it only a table of counts, smaller than the rows, is kept. `sample_variance`
+            then still works, unless there are `components`.
         components : mapping of label to density, optional
             Infer the fractions of categories, each with its own **normalised** density over the
             sampled quantity: a function, a distribution, or a Series indexed by ``z``. A
@@ -109,7 +110,7 @@ class FromSamples(Convertible):
         weights = None
         if sample_weights is not None:
             weights = Ragged.read(sample_weights, "sample_weights").aligned(draws, ids)
-        source = SampleSource(draws, _count_axes(draws, grid), prior, weights, floor)
+        source = SampleSource(draws, _count_axes(draws, grid), prior, weights, floor, keep_samples)
         if grid is None:
             source = _with_components(source, components)
         elif not grid.ordered:
@@ -142,7 +143,7 @@ def _read_interim(
     """Return the prior as a density, or as its value at each sample."""
     if representation is not None:
         as_choice(representation, "interim_representation", ("mass", "density", "sample"))
-    first = _first_entry(interim)
+    first = first_entry(interim)
     if representation == "sample" or (representation is None and np.ndim(first) > 0):
         values = Ragged.read(interim, "interim")
         shapes = {(n, *item) for n in np.unique(values.counts) for item in values.item_shapes}
@@ -157,33 +158,7 @@ def _read_interim(
                 "interim could hold a value for each sample or for each bin. Say which with "
                 "interim_representation='sample', 'mass' or 'density'."
             )
-    labels = _object_labels(interim)
-    if callable(first) or hasattr(first, "pdf"):
-        interim, labels = list(align(interim, ids, "interim")), None
-    elif isinstance(interim, Mapping) and np.ndim(first) > 0:
-        interim = align(interim, ids, "interim")
-    density = Density.coerce(interim, bins, representation)
-    if density.n_objects is None:
-        return density
-    if (order := positions_of(labels, ids, "interim")) is not None:
-        return density.subset(order)
-    if density.n_objects != len(samples):
-        raise ValueError(f"interim has {density.n_objects} priors for {len(samples)} objects.")
-    return density
-
-
-def _object_labels(interim: Any) -> Array | None:
-    """Return the index of a table of priors, or of the parameters of a SciPy distribution."""
-    parts = [*interim.args, *interim.kwds.values()] if hasattr(interim, "kwds") else [interim]
-    return next((found for part in parts if (found := axis_labels(part, 0)) is not None), None)
-
-
-def _first_entry(container: Any) -> Any:
-    """Return the first element or row of a container, or None."""
-    if isinstance(container, Mapping):
-        return next(iter(container.values()), None)
-    filled = isinstance(container, list | tuple) or np.ndim(container) > 0
-    return getattr(container, "iloc", container)[0] if filled and len(container) else None
+    return read_prior(interim, representation, bins, len(samples), ids)
 
 
 def _with_components(source: SampleSource, components: Any) -> SampleSource:

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from binference._checks import as_float
+from binference._labels import numeric_labels
 from binference._types import Array
 from binference.bins import Bins
 from binference.inputs.tables.normalisation import sums_to
@@ -19,14 +20,6 @@ from binference.inputs.tables.normalisation import sums_to
 ID_NAME = re.compile(r"(.*[_ .]|obj(ect)?)?(id|index|idx)|row|no\.?|#", re.IGNORECASE)
 TOTAL_NAME = re.compile(r"(grand )?totals?|sum", re.IGNORECASE)
 ENOUGH = 5  # fewer numbers than this show a pattern by chance
-
-
-def numeric_labels(labels: Any) -> Array | None:
-    """Return labels as numbers, or None if any is not one."""
-    try:
-        return np.array([float(label) for label in labels])
-    except (TypeError, ValueError):
-        return None
 
 
 def check_text(frame: Any, name: str) -> None:

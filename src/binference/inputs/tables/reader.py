@@ -13,8 +13,8 @@ from binference._labels import axis_labels
 from binference._types import Array, Matrix
 from binference.bins import Bins
 from binference.bins.per_bin import bin_order, shape_hint
-from binference.inputs.tables.frames import check_numbers, check_text, numeric_labels
-from binference.rows.build import check_size, row_max
+from binference.inputs.tables.frames import check_numbers, check_text
+from binference.rows.build import Chunk, assemble, check_size, row_max
 
 SAMPLE_ENTRIES = 1 << 15
 
@@ -97,15 +97,24 @@ class Table:
             return block, 0.0
         block = block.toarray() if self.is_sparse else block
         missing, top = np.isnan(block).any(axis=1), row_max(block)
-        self.note("infinite", rows, np.where(top == np.inf, top, 0.0))
+        self._note("infinite", rows, np.where(top == np.inf, top, 0.0))
         block = np.where((top < np.inf)[:, None], block, -np.inf if log else 0.0)
         if not log:
             low = -row_max(-block)
-            self.note("negative", rows, np.where(low < -self._rounding() * abs(top), low, 0.0))
+            self._note("negative", rows, np.where(low < -self._rounding() * abs(top), low, 0.0))
             np.maximum(block, 0.0, out=block)
         return (sparse.csr_array(block) if self.is_sparse else block), np.where(missing, np.nan, 0)
 
-    def note(self, fault: str, rows: Any, values: Array) -> None:
+    def assemble(self, chunk: Chunk) -> tuple[Matrix, Array]:
+        """Collect the rows that `chunk` makes from this table, and raise for faults in it."""
+        width = self.bins.K
+        # Slicing a sparse matrix or a frame has an overhead, which longer slices spread thin.
+        row_size = min(width, 256) if self.is_sparse or self.is_frame else width
+        assembled = assemble(len(self), width, chunk, sparse=self.is_sparse, row_size=row_size)
+        self.raise_faults()
+        return assembled
+
+    def _note(self, fault: str, rows: Any, values: Array) -> None:
         """Record the offending value, or zero, of each of `rows`."""
         if values.any():
             self._faults.setdefault(fault, np.zeros(len(self)))[rows] = values
@@ -136,10 +145,10 @@ class Table:
         """Return the flat column of each bin, or None if they are in order already."""
         name = f"the columns of {self.name}"
         if self.shape[1:] == (bins.K,):
-            order = column_order(bins, labels[0], name)
+            order = bin_order(bins, labels[0], name)
         elif self.shape[1:] == bins.shape:
             axes = [
-                column_order(Bins(edges), along, name)
+                bin_order(Bins(edges), along, name)
                 for edges, along in zip(bins.edges, labels, strict=True)
             ]
             order = np.ravel_multi_index(
@@ -185,13 +194,3 @@ def _columns(frame: Any, name: str) -> list[Any]:
         else column.array
         for _, column in frame.items()
     ]
-
-
-def column_order(bins: Bins, labels: Array | None, name: str) -> Array:
-    """Return the column of each bin. Headings read from a file are text, even if numbers."""
-    if labels is None:
-        return np.arange(bins.K)
-    numbers = numeric_labels(labels) if isinstance(labels[0], str) else None
-    if numbers is not None and not any(isinstance(label, str) for label in bins.labels or ()):
-        labels = numbers.astype(int) if np.all(numbers % 1 == 0) else numbers
-    return bin_order(bins, labels, name)

@@ -10,15 +10,15 @@ from binference._checks import as_choice
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.inputs.columns import scale_entries
+from binference.inputs.interim import check_kind
 from binference.inputs.source import Converted, Convertible
-from binference.inputs.tables.interim import read_interim
+from binference.inputs.tables.interim import convert_posteriors
 from binference.inputs.tables.normalisation import (
     REPRESENTATIONS,
     likelihood_representation,
-    posterior_representation,
 )
 from binference.inputs.tables.reader import Table
-from binference.rows.build import assemble, exponentiate
+from binference.rows.build import exponentiate
 
 NO_DETAIL = (
     "A table says nothing about the likelihood within its columns, and we do not interpolate. "
@@ -100,13 +100,7 @@ class FromTable(Convertible):
         array([[1.   , 1.   ],
                [0.111, 1.   ]])
         """
-        if (kind == "likelihood") == (interim is not None):
-            raise ValueError(
-                "Say what the table holds: either kind='likelihood', or interim= with the prior "
-                "that its posteriors were computed under ('flat' if it was uniform)."
-            )
-        if kind is not None:
-            as_choice(kind, "kind", ("likelihood", "posterior"))
+        check_kind(kind, interim)
         table, basis = read_table(values, bins)
         if interim is None:
             representation = likelihood_representation(table.sample(), table.bins, representation)
@@ -151,33 +145,4 @@ def convert_likelihoods(
         return block, log_scale + missing
 
     meta = {"constructor": constructor, "representation": representation}
-    return Converted(*_assemble(table, chunk), meta=meta)
-
-
-def convert_posteriors(
-    table: Table, interim: Any, representation: str | None, interim_representation: str | None
-) -> Converted:
-    """Turn a table of posteriors into likelihoods: L = posterior mass / prior mass."""
-    bins = table.bins
-    kind = posterior_representation(table.sample(), bins, representation, "representation")
-    log_volume = np.log(bins.volumes) if kind == "density" else np.zeros(bins.K)
-    prior = read_interim(interim, table, interim_representation)
-
-    def chunk(rows: slice) -> tuple[Matrix, Any]:
-        block, missing = table.checked(rows)
-        block, log_scale = prior.divide(block, rows, log_volume)
-        return block, log_scale + missing
-
-    values, log_scale = _assemble(table, chunk)
-    prior.raise_faults()
-    meta = {"constructor": "from_table", "representation": kind, "interim": prior.description}
-    return Converted(values, log_scale, prior.unconstrained, meta=meta)
-
-
-def _assemble(table: Table, chunk: Any) -> tuple[Matrix, Array]:
-    width = table.bins.K
-    # Slicing a sparse matrix or a frame has an overhead, which longer slices spread thin.
-    row_size = min(width, 256) if table.is_sparse or table.is_frame else width
-    assembled = assemble(len(table), width, chunk, sparse=table.is_sparse, row_size=row_size)
-    table.raise_faults()
-    return assembled
+    return Converted(*table.assemble(chunk), meta=meta)

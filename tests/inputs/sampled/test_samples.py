@@ -11,8 +11,7 @@ from scipy import sparse, stats
 
 from binference.bins import Basis, Bins
 from binference.errors import InputWarning
-from binference.inputs.likelihoods import Likelihoods
-from binference.inputs.selection import Selection
+from binference.inputs import Background, Likelihoods, Selection
 
 BINS = Bins([0, 1, 2, 4])
 PRIOR = stats.norm(1, 2)
@@ -180,8 +179,29 @@ def test_kept_samples_are_a_copy_and_others_are_released(rng):
     samples[:] = 0
     for lk in kept:
         assert_allclose(rows(pickle.loads(pickle.dumps(lk)).on_basis(finer)), rows(expected))
-    with pytest.raises(ValueError, match="keep_samples=True"):
-        released.sample_variance([1, 1, 1])
+    assert released.source is None
+
+
+@pytest.mark.parametrize("n_bins", [3, 400, 2000])  # dense, thin and scattered rows
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize("interim", ["flat", PRIOR])
+def test_sample_variance_does_not_need_the_samples(rng, n_bins, order, interim):
+    samples = rng.normal(rng.uniform(0.1, 3.9, (300, 1)), 0.05, (300, 100))
+    samples[7] = np.nan
+    basis, rho = Basis(Bins.linear(0, 4, n_bins), order), rng.random(n_bins) ** 4
+    options = {
+        "selection": Selection.from_function(lambda z: 1 - z / 5, "on_truth") if order else None,
+        "background": Background(0.25),
+        "drop_empty": True,
+    }
+    with pytest.warns(InputWarning, match="Dropped"):
+        kept, released = (
+            convert(samples, basis, interim, keep_samples=keep, **options)[::-2]
+            for keep in (True, False)
+        )
+    assert released.sample_variance(rho) == pytest.approx(kept.sample_variance(rho), rel=1e-5)
+    with pytest.raises(ValueError, match="not compressed"):
+        released.compress().sample_variance(rho)
 
 
 def test_a_selection_on_the_truth_enters_each_term():

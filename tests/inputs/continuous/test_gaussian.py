@@ -220,7 +220,7 @@ def test_a_point_mass_beside_bins():
     lk = from_gaussian([0.3, 0.0, 0.1], [0.2, 0, 0], LINE, points=0)
     first = np.append(stats.norm.pdf(0.3, 0, 0.2), absolute(from_gaussian([0.3], 0.2, LINE)))
     assert_rows(lk, np.array([first, np.eye(7)[0], 2 * np.eye(7)[1]]))
-    np.testing.assert_allclose(lk.meta["positions"], [0, *LINE.centers])
+    np.testing.assert_allclose(lk.bins.centers, [0, *LINE.centers])
 
 
 @pytest.mark.parametrize(("sigma", "n"), [(0.012, 500_000), (0.5, 20_000)])

@@ -130,4 +130,4 @@ def test_tacks_rows(data):
     published = np.load(data / "eb_tacks" / "tacks.npz")["L"]
     lk = Likelihoods.from_binomial(np.arange(1, 10), 9, points=published[-1] ** (1 / 9))
     assert_rows(lk, published, rtol=1e-8)
-    np.testing.assert_allclose(lk.meta["positions"][[0, -1]], [0.00177, 0.99823], atol=1e-5)
+    np.testing.assert_allclose(lk.bins.centers[[0, -1]], [0.00177, 0.99823], atol=1e-5)

@@ -134,8 +134,8 @@ def test_two_dimensions(order):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"f": logistic, "kind": None}, "Say what the input is"),
-        ({"f": logistic, "interim": "flat"}, "Say what the input is"),
+        ({"f": logistic, "kind": None}, "Say what the input holds"),
+        ({"f": logistic, "interim": "flat"}, "Say what the input holds"),
         ({"f": stats.norm.logpdf}, "log=True"),
         ({"f": lambda z: logistic(z[:, None])}, "shape"),
         ({"f": logistic, "args": ([1, 2], [1, 2, 3])}, "lengths"),

@@ -132,7 +132,7 @@ def test_zeros_in_the_prior_of_one_object():
     with pytest.raises(ValueError, match=r"has mass in 1 of 2 rows \(first: \[0\]"):
         Likelihoods.from_table(table, interim=[[1, 0, 1], [1, 1, 1]])
     priors = np.array([[1, 1, 1], [1, 0, 1]])
-    with pytest.raises(ValueError, match=r"\[1\].*bin 1.*likelihood unknown"):
+    with pytest.raises(ValueError, match=r"\[1\].*likelihood unknown"):
         Likelihoods.from_table(table, interim=priors)
     lk = Likelihoods.from_table(table, interim=np.where(priors > 0, priors, 1e-300))
     assert_allclose(lk.values, [[1, 1, 0], [1, 0, 0]])
