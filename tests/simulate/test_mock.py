@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from agreement import FALSE_ALARM
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from agreement import FALSE_ALARM
 from binference import Bins, Likelihoods
 from binference.simulate import mock_1d
 

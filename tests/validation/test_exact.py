@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from agreement import LEVELS, Z_LIMIT, dirichlet, worst_z
 from numpy.testing import assert_allclose
 from scipy import integrate
 from scipy.special import gammaln
 
-from agreement import LEVELS, Z_LIMIT, dirichlet, worst_z
 from binference import Background, Dirichlet, GammaRates, Likelihoods, PopulationModel
 from binference.validation import exact_posterior
 
@@ -43,6 +43,12 @@ def test_a_narrow_ridge_is_followed():
     lk = Likelihoods([[1, 1, 0], [0, 0, 1]], weights=[3e6, 1e6])
     exact = exact_posterior(lk, Dirichlet([0.01, 0.03, 1]))
     assert_allclose(exact.mean, [3 / 16, 9 / 16, 1 / 4], rtol=1e-4)
+
+
+def test_a_ridge_that_ends_at_the_boundary_is_followed():
+    lk = Likelihoods([[1, 0.2, 1], [0.1, 1, 0.1]], weights=[6e9, 4e9])
+    exact = exact_posterior(lk, Dirichlet(1))
+    assert_allclose(exact.quantile(LEVELS)[:, 0], 17 / 30 * LEVELS, rtol=1e-4)
 
 
 @pytest.mark.parametrize("mode", ["on_truth", "on_measurement"])

@@ -16,7 +16,7 @@ _TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, ORDER - 1)).T
 _TO_PROBES = legendre.legvander(np.linspace(-1, 1, 25), ORDER - 1).T
 # This bounds the error of the interpolant. That of the integral is nearer to its square.
 _TOLERANCE = 1e-5
-_MAX_HALVINGS = 45
+_MAX_PANELS = 300  # for each integrand; a peak needs about two for each halving of its width
 _LOG_ZERO = -1e30
 
 
@@ -66,9 +66,11 @@ def integrate(log_integrand: Callable[[Array, Array], Array], n: int, edges: Arr
     radius = np.diff(edges) / 2
     owner = np.arange(n).repeat(len(radius))
     panels = evaluated(owner, np.tile(edges[:-1] + radius, n), np.tile(radius, n))
-    for _ in range(_MAX_HALVINGS):
-        if not (rough := _unresolved(panels)).any():
-            break
+    while (rough := _unresolved(panels)).any():
+        if len(rough) > n * (len(edges) + _MAX_PANELS):
+            raise ValueError(
+                "The posterior is too sharp or too rough for quadrature. Use smaller weights."
+            )
         owner, middle, radius = (part[rough].repeat(2) for part in panels[:3])
         halves = evaluated(owner, middle + np.resize([-0.5, 0.5], len(owner)) * radius, radius / 2)
         pairs = zip(panels, halves, strict=True)
@@ -84,7 +86,8 @@ def _unresolved(panels: Panels) -> Array:
     rounding = 100 * np.finfo(float).eps * np.abs(top)
     # A narrow peak falls between the nodes, but its log is smooth and gives it away.
     series = logs @ _TO_SERIES
-    margin = np.abs(series[:, 2]) / 50 + 2 * np.abs(series[:, -2:]).sum(axis=1)
-    ceiling = top + (series @ _TO_PROBES).max(axis=1) + np.minimum(margin, -logs.min(axis=1))
+    probes = series @ _TO_PROBES
+    margin = np.abs(np.diff(probes, 2)).max(axis=1) / 2 + 2 * np.abs(series[:, -2:]).sum(axis=1)
+    ceiling = top + probes.max(axis=1) + margin
     share = np.exp(np.minimum(ceiling - panels.log_integrals()[panels.owner], 100)) * panels.radius
     return (roughness * share > _TOLERANCE) & (roughness > np.clip(rounding, 1e-9, 0.01))
