@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,6 +16,19 @@ from binference._types import Array, Matrix
 
 BLOCK_ROWS = 2048
 BLOCK_ENTRIES = 1 << 20
+THREADED_ENTRIES = 1 << 19  # a pass over fewer is done before threads have started
+
+_n_threads = ContextVar("n_threads", default=1)
+
+
+@contextmanager
+def threads(n_threads: int) -> Iterator[None]:
+    """Share the blocks of every large pass among threads. The results do not change at all."""
+    token = _n_threads.set(n_threads)
+    try:
+        yield
+    finally:
+        _n_threads.reset(token)
 
 
 class Block(NamedTuple):
@@ -58,6 +74,9 @@ class Rows:
 
     def map(self, function: Callable[..., Any], *args: Any) -> Iterator[Any]:
         """Yield ``function(block, *args)`` for each block in turn; there is at least one."""
+        n_threads = min(_n_threads.get(), len(self._blocks))
+        if n_threads > 1 and self.entries >= THREADED_ENTRIES:
+            return _threaded(lambda block: function(block, *args), self._blocks, n_threads)
         return (function(block, *args) for block in self._blocks)
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -81,6 +100,23 @@ class Rows:
     def take(self, index: Any) -> Rows:
         """Return the rows at `index`."""
         return Rows(self.values[index], self.weights[index])
+
+
+def _threaded(
+    function: Callable[[Block], Any], blocks: list[Block], n_threads: int
+) -> Iterator[Any]:
+    """Yield the results in order. Few are under way, which bounds memory and the wait on Ctrl-C."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    pending: deque[Future[Any]] = deque()
+    with ThreadPoolExecutor(n_threads) as pool:
+        for block in blocks:
+            # The context carries the caller's `numpy.errstate`.
+            pending.append(pool.submit(copy_context().run, function, block))
+            if len(pending) > 2 * n_threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def _row_view(values: Matrix, start: int, stop: int) -> Matrix:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from math import ceil
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -15,6 +17,7 @@ from binference._types import Array, Seed
 from binference.model import PopulationModel
 from binference.results import PopulationResult
 from binference.results.checks import DIVERGENCE_SHARE, RHAT_MAX, TARGET_ESS
+from binference.rows.store import threads
 from binference.samplers.progress import count
 
 MAX_STORED = 250_000_000  # numbers in the kept draws: 2 GB
@@ -66,16 +69,31 @@ class Sampler(ABC):
     """
 
     method: ClassVar[str]
+    _methods: ClassVar[dict[str, type[Sampler]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "method" in vars(cls):
+            Sampler._methods.setdefault(cls.method, cls)
 
     def __init__(
-        self, model: PopulationModel, n_chains: int | None, rng: Seed, progress: bool
+        self,
+        model: PopulationModel,
+        n_chains: int | None,
+        rng: Seed,
+        progress: bool,
+        n_jobs: int = 1,
     ) -> None:
         if not isinstance(model, PopulationModel):
             raise TypeError(
                 f"model must be a PopulationModel, not {type(model).__name__}: "
                 "pass PopulationModel(likelihoods, prior)."
             )
+        if reason := self.refusal(model):
+            able = [repr(name) for name, other in self._methods.items() if not other.refusal(model)]
+            way_out = f" Use method={' or '.join(able)}." if able else ""
+            raise ValueError(f"{type(self).__name__} cannot serve this model: {reason}.{way_out}")
         self.model, self.progress = model, progress
+        self.n_jobs = _cores() if n_jobs == -1 else as_count(n_jobs, "n_jobs (or -1 for all cores)")
         self.n_chains = as_count(
             self._default_chains() if n_chains is None else n_chains, "n_chains"
         )
@@ -83,6 +101,11 @@ class Sampler(ABC):
         self._entropy = int(np.random.default_rng(rng).integers(1 << 63))
         self._position: _Position | None = None
         self._retunes = 0
+
+    @classmethod
+    def refusal(cls, model: PopulationModel) -> str | None:
+        """Return why this sampler cannot serve `model`, or None if it can."""
+        return None
 
     @property
     def n_samples(self) -> int:
@@ -103,14 +126,13 @@ class Sampler(ABC):
         n_samples : int, optional
             The number of draws to add to each chain. By default, as many as it takes for R-hat
             to be at most 1.01 and the bulk and tail ESS to reach `target_ess` in every bin. If
-            that goes far more slowly than warm-up promised, or chains diverge or stick,
-            the sampler is tuned again, at
-            greater length, and starts its draws afresh.
+            that goes far more slowly than warm-up promised, or chains diverge or stick, the
+            sampler is tuned again, at greater length, and starts its draws afresh.
         target_ess : float
             The effective sample size to reach, over all chains together.
         max_samples : int, optional
             The draws per chain at which to give up. By default, 100 times as many as
-            independent draws would need.
+            independent draws would need; `Gibbs` also limits its sweeps.
 
         Returns
         -------
@@ -160,6 +182,19 @@ class Sampler(ABC):
         `effort` multiplies the length of warm-up; `previous` is the kernel and state to improve.
         """
 
+    def _draw_size(self) -> int:
+        """Return the numbers kept for each draw of a chain."""
+        return max(self.model.term.size, self.model.bins.K)
+
+    def _budget(self, target_ess: float) -> int:
+        """Return the default of `max_samples`."""
+        return 100 * max(self._needed(target_ess, 1.0), self._needed(0, 1.5))
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with one_blas_thread(), threads(self.n_jobs):
+            yield
+
     def _stream(self, purpose: int, *index: int) -> np.random.Generator:
         key = (purpose, self._retunes, *index)
         return np.random.default_rng(np.random.SeedSequence(self._entropy, spawn_key=key))
@@ -168,13 +203,13 @@ class Sampler(ABC):
         if self._position is None or again:
             previous = self._position and self._position[:2]
             effort = 3 ** (self._retunes + again)
-            with one_blas_thread():
+            with self._working():
                 kernel, state = self._warm_up(self._stream(_WARM_UP, effort), effort, previous)
             self._position, self._retunes = _Position(kernel, state, [], 0), self._retunes + again
         return self._position
 
     def _capacity(self) -> int:
-        return MAX_STORED // (self.n_chains * max(self.model.term.size, self.model.bins.K))
+        return MAX_STORED // (self.n_chains * self._draw_size())
 
     def _extend(self, n_samples: int) -> None:
         with one_blas_thread():
@@ -190,7 +225,7 @@ class Sampler(ABC):
         start = self._tuned().length
         for _ in count(start, start + n_samples, "sampling", self.progress):
             kernel, state, draws, length = self._tuned()
-            with one_blas_thread():
+            with self._working():
                 state, draw = kernel.step(state, self._stream(_SAMPLING, length))
             draws[length:] = [draw]
             self._position = _Position(kernel, state, draws, length + 1)
@@ -202,11 +237,11 @@ class Sampler(ABC):
                 f"target_ess={target_ess:g} would keep more than {MAX_STORED:.1e} numbers; "
                 f"ask for less than {self._capacity() * self.n_chains // 2}."
             )
-        if max_samples is None:
-            max_samples = 100 * max(self._needed(target_ess, 1.0), self._needed(0, 1.5))
-        limit = min(as_count(max_samples, "max_samples"), self._capacity())
+        if max_samples is not None:
+            max_samples = as_count(max_samples, "max_samples")
         wanted = promised = self._needed(target_ess, self._tuned().kernel.autocorrelation_time)
         while True:
+            limit = min(max_samples or self._budget(target_ess), self._capacity())
             self._extend(max(0, min(wanted, limit) - self.n_samples))
             result, length = self.result(), self.n_samples
             result.info["target_ess"] = target_ess
@@ -230,6 +265,11 @@ class Sampler(ABC):
         excess = chance * time - (0 if self.n_superchains else 1)
         total = max(1.1 * target_ess * time, groups * excess / (RHAT_MAX**2 - 1))
         return max(12, ceil(total / self.n_chains))
+
+
+def _cores() -> int:
+    """Return the cores that this process may use, which on a cluster are not all of them."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _shortfall(diagnostics: dict[str, Any], target_ess: float) -> float:
