@@ -165,24 +165,36 @@ class BoundDirichlet(ConjugatePrior):
 
     def expected_logs(self, counts: Any, exposure: Array | None = None) -> Array:
         """Return the posterior mean of their logs."""
-        alpha = self._updated(counts)
-        return digamma(alpha) - digamma(alpha.sum(axis=-1, keepdims=True))
+        return expected_log_shares(self._updated(counts))
 
     def log_marginal(self, counts: Any, exposure: Array | None = None) -> Array:
         """Return the log probability of one sequence of objects with these counts."""
         return conjugate.dirichlet_categorical_log_marginal(self.alpha, counts)
 
     def _mode(self, counts: Any, exposure: Array | None) -> Array:
-        alpha = self._updated(counts)
-        powers = np.maximum(alpha - 1, 0)
-        powers = np.where(powers.any(axis=-1, keepdims=True), powers, alpha)
-        return powers / powers.sum(axis=-1, keepdims=True)
+        return modal_shares(self._updated(counts), 1)
 
     def _updated(self, counts: Any) -> Array:
         return conjugate.dirichlet_posterior(self.alpha, counts)
 
     def _log_density(self, value: Array) -> Array:
         return np.asarray(conjugate.dirichlet_log_pdf(self.alpha, value / value.sum(-1)[..., None]))
+
+
+def expected_log_shares(alpha: Array) -> Array:
+    """Return the mean of the logs of Dirichlet(alpha) shares."""
+    return digamma(alpha) - digamma(alpha.sum(axis=-1, keepdims=True))
+
+
+def modal_shares(alpha: Array, offset: Any) -> Array:
+    """Return the peak of ``prod(shares**max(alpha - offset, 0))``, or the mean if it is flat."""
+    return shares_or(np.maximum(alpha - offset, 0), alpha)
+
+
+def shares_or(values: Array, fallback: Array) -> Array:
+    """Normalise `values` over the last axis, or `fallback` where they are all zero."""
+    values = np.where(values.any(axis=-1, keepdims=True), values, fallback)
+    return values / values.sum(axis=-1, keepdims=True)
 
 
 def checked(value: Any, name: str, *, zero: bool = False) -> Any:
