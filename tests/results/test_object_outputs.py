@@ -1,0 +1,108 @@
+"""Per-object outputs against a sum over every labelling of a small catalogue."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from agreement import limit, mean_z
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import integrate, stats
+from scipy.special import gammaln
+
+from binference import Background, Basis, Bins, Dirichlet, Likelihoods, infer
+
+SEEN, SIGMA, EDGES = np.array([0.2, 0.8, 1.1, 1.9, 1.2]), 0.4, [0, 1, 2]
+N_DRAWS = 4000
+
+
+def enumerated(rows, alpha, component, in_bin):
+    """Each object's bin probabilities, and the distribution of the count in the first bin.
+
+    Column `p` of `rows` is the likelihood of being from `component[p]` and in bin `in_bin[p]`.
+    """
+    labels = np.array(list(product(range(rows.shape[1]), repeat=len(rows))))
+    counts = np.eye(len(alpha))[component[labels]].sum(axis=1)
+    mass = rows[np.arange(len(rows)), labels].prod(axis=1) * np.exp(gammaln(alpha + counts).sum(1))
+    mass, bins = mass / mass.sum(), np.eye(2)[in_bin[labels]]
+    return np.tensordot(mass, bins, 1), np.bincount(bins[..., 0].sum(axis=1).astype(int), mass)
+
+
+def flat():
+    rows = np.diff(stats.norm.cdf(EDGES, SEEN[:, None], SIGMA))
+    return Bins(EDGES), (rows, np.array([0.6, 0.6]), np.arange(2), np.arange(2))
+
+
+def sloped():
+    """Three tents, of which the middle one has half its mass in each bin."""
+    z = np.linspace(0, 1, 201)
+    halves = [(0, 2 * (1 - z)), (0, z), (1, 1 - z), (1, 2 * z)]
+    rows = [
+        integrate.simpson(stats.norm.pdf(SEEN[:, None], start + z, SIGMA) * shape, x=z)
+        for start, shape in halves
+    ]
+    basis = Basis(Bins(EDGES), order=1)
+    alpha = Dirichlet(0.6).bind(basis).alpha
+    return basis, (np.transpose(rows), alpha, np.array([0, 1, 1, 2]), np.array([0, 0, 1, 1]))
+
+
+@pytest.mark.parametrize("case", [flat, sloped])
+def test_assignments_and_counts_match_enumeration(case, rng):
+    bins, plain = case()
+    probabilities, histogram = enumerated(*plain)
+    lk = Likelihoods.from_gaussian(SEEN, SIGMA, bins)
+    result = infer(lk, Dirichlet(0.6), target_ess=N_DRAWS, rng=rng)
+
+    rows, _, component, in_bin = plain
+    joint = result.component_draws[:, None, component] * rows
+    by_draw = (joint / joint.sum(axis=-1, keepdims=True)) @ np.eye(2)[in_bin]
+    assert_allclose(result.assignment_probabilities(), by_draw.mean(axis=0), rtol=1e-6)
+    by_chain = by_draw[..., 0].reshape(result.n_chains, -1, len(SEEN))
+    assert mean_z(by_chain, probabilities[:, 0]).max() < limit(5)
+
+    counts = result.realized_counts(N_DRAWS, rng=rng)
+    assert_array_equal(counts.sum(axis=1), 5)
+    hits, spread = np.eye(6)[counts[None, :, 0]], np.sqrt(histogram * (1 - histogram))
+    assert mean_z(hits, histogram, spread).max() < limit(6)
+    # Counts of new objects from the same population would scatter more.
+    predictive = stats.binom.pmf(np.arange(6), 5, result.samples[:, :1]).mean(axis=0)
+    assert mean_z(hits, predictive, spread).max() > limit(6)
+
+
+def test_missed_objects_are_added_on_request(rng):
+    lk = Likelihoods(np.eye(2), weights=[30, 10], selection=[1, 0.25], selection_mode="on_truth")
+    result = infer(lk, Dirichlet(1), rng=rng)
+    assert_array_equal(result.realized_counts(3), [[30, 10]] * 3)
+    full = result.realized_counts(len(result.samples), rng=rng, full=True)
+    assert_array_equal(full[:, 0], 30)
+    assert mean_z((full[:, 1] - 0.75 * result.rates[:, 1])[None], 10) < limit(1)
+
+
+def test_a_background_takes_its_share_of_each_object(rng):
+    rows, density = np.array([[1, 0.2], [0.1, 1], [0, 0]]), np.array([0.1, 0.3, 0.2])
+    result = infer(Likelihoods(rows, weights=[9, 6, 2], background=Background(density)), rng=rng)
+    other = result.background["background"][:, None] * density
+    expected = np.mean(other / (other + result.rates @ rows.T), axis=0)
+    assert_allclose(result.background_probabilities()[:, 0], expected)
+    assert_allclose(result.assignment_probabilities().sum(axis=1), 1 - expected, atol=1e-12)
+    assert result.realized_counts(50, rng=rng).sum(axis=1).max() <= 15
+
+
+def test_ids_and_labels_reach_the_outputs(rng):
+    table = pd.DataFrame([[1, 0], [0, 0], [0, 2], [3, 1]], list("wxyz"), ["star", "galaxy"])
+    with pytest.warns(UserWarning, match="1 of 4"):
+        result = infer(Likelihoods(table, drop_empty=True), rng=rng)
+    assert (list(result.ids), list(result.dropped_ids)) == (list("wyz"), ["x"])
+    frame = result.assignment_probabilities(as_frame=True)
+    assert frame.loc["w", "star"] == frame.loc["y", "galaxy"] == pytest.approx(1)
+    pd.testing.assert_frame_equal(
+        result.assignment_probabilities([2, 0], as_frame=True), frame.loc[["z", "w"]]
+    )
+    assert list(result.summary().to_pandas().index) == ["star", "galaxy"]
+
+
+def test_fractional_weights_have_no_realised_counts(rng):
+    with pytest.warns(UserWarning, match="Fractional"):
+        lk = Likelihoods(np.eye(2), weights=[2.5, 4], fractional_weights=True)
+    with pytest.raises(ValueError, match="fractional"):
+        infer(lk, rng=rng).realized_counts()
