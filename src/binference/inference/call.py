@@ -115,7 +115,7 @@ def infer(
     settings: dict[str, Any] = lengths | (
         {} if target_ess == TARGET_ESS else {"target_ess": target_ess}
     )
-    refuse_unknown(engine.run, settings, method)
+    refuse_unknown(engine, engine.run, settings)
     if prior is not None and "use_prior" in signature(engine).parameters:
         engine_kwargs.setdefault("use_prior", True)
     built = build(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import ceil
 from typing import Any
 
@@ -13,7 +14,7 @@ from binference._threads import one_blas_thread
 from binference._types import Array, Seed
 from binference.convergence import psis, psis_threshold
 from binference.inference.engine import Approximation, register
-from binference.inference.proposal import Gaussian, fit_gaussian
+from binference.inference.proposal import Proposal, fit_proposal
 from binference.model import PopulationModel
 from binference.priors.base import as_positive
 from binference.results import PopulationResult
@@ -32,10 +33,10 @@ _UNCORRECTED = "These are draws from a Gaussian approximation, which has not bee
 class Laplace(Approximation):
     """A Gaussian approximation with a Pareto-smoothed importance correction.
 
-    The Gaussian lives in the samplers' coordinates, and starts from the analytic curvature. Many
-    proposals are weighted by the surrogate likelihood and resampled; only the survivors are
-    weighted by the exact one, and resampled again. If the weights fail their check, the result is
-    flagged as approximate.
+    The Gaussian lives in the samplers' coordinates, and starts from the analytic curvature; its
+    lower tails are stretched where a bin may be empty. Many proposals are weighted by the surrogate
+    likelihood and resampled; only the survivors are weighted by the exact one, and resampled again.
+    If the weights fail their check, the result is flagged as approximate.
 
     Parameters
     ----------
@@ -72,7 +73,7 @@ class Laplace(Approximation):
         self.importance, self._rng = importance, np.random.default_rng(rng)
         self.df = max(5.0, model.term.size) if df is None else as_positive(df, "df")
         self.n_proposals = None if n_proposals is None else as_count(n_proposals, "n_proposals", 30)
-        self._fit: tuple[Target, Gaussian] | None = None
+        self._fit: tuple[Target, Proposal] | None = None
 
     def run(
         self, n_samples: int | None = None, *, target_ess: float = TARGET_ESS, check: bool = True
@@ -92,11 +93,11 @@ class Laplace(Approximation):
         n = wanted if n_samples is None else as_count(n_samples, "n_samples")
         check_size(max(4 * n, self.n_proposals or 0) * self.model.term.size)
         with one_blas_thread(), np.errstate(all="ignore"):
-            target, gaussian = self._fit = self._fit or self._fitted()
+            target, proposal = self._fit = self._fit or self._fitted()
             if self.importance:
-                x, info = self._corrected(target, gaussian, n)
+                x, info = self._corrected(target, proposal, n)
             else:
-                x, info = gaussian.draw(n, np.inf, self._rng)[0], {"approximation": _UNCORRECTED}
+                x, info = proposal.draw(n, np.inf, self._rng)[0], {"approximation": _UNCORRECTED}
             hyperparameters, log_rates = target.parameters(x)[0], target.coordinates.log_rates(x)
         result = IndependentResult(
             self.model,
@@ -109,16 +110,16 @@ class Laplace(Approximation):
         )
         return self._announced(result, check)
 
-    def _fitted(self) -> tuple[Target, Gaussian]:
+    def _fitted(self) -> tuple[Target, Proposal]:
         target = Target(self.model, None, self._rng)
         guess = target.coordinates
-        return target, fit_gaussian(target.force, guess.start, guess.covariance, self._rng)
+        return target, fit_proposal(target.force, guess.start, guess.covariance, self._rng)
 
     def _corrected(
-        self, target: Target, gaussian: Gaussian, n: int
+        self, target: Target, proposal: Proposal, n: int
     ) -> tuple[Array, dict[str, Any]]:
         n_exact = max(n, 200)  # enough to judge the tail of the weights
-        x, log_weights = self._propose(target, gaussian, n_exact)
+        x, log_weights = self._propose(target, proposal, n_exact)
         n_proposals, (log_weights, k_hat) = len(x), psis(log_weights)
         threshold = psis_threshold(n_proposals)
         kept, copies = np.unique(self._resample(log_weights, n_exact), return_counts=True)
@@ -140,14 +141,17 @@ class Laplace(Approximation):
             )
         return x[self._rng.permutation(picks)], info
 
-    def _propose(self, target: Target, gaussian: Gaussian, n: int) -> tuple[Array, Array]:
+    def _propose(self, target: Target, proposal: Proposal, n: int) -> tuple[Array, Array]:
         """Return proposals with their log weights under the surrogate, enough for `n` draws."""
-        most = max(4 * n, min(_MAX_PROPOSALS, _MAX_NUMBERS // len(gaussian.mean)))
+        most = max(4 * n, min(_MAX_PROPOSALS, _MAX_NUMBERS // len(proposal.mean)))
         points, log_weights, wanted = [], np.zeros(0), self.n_proposals or 4 * n
         while (more := wanted - len(log_weights)) > 0:
-            x, density = gaussian.draw(more, self.df, self._rng)
-            points.append(x)
-            log_weights = np.append(log_weights, _chunked(target.value, x) - density)
+            parts = [log_weights]
+            for done in range(0, more, _CHUNK):
+                x, density = proposal.draw(min(_CHUNK, more - done), self.df, self._rng)
+                points.append(x)
+                parts.append(_chunked(target.value, x) - density)
+            log_weights = np.concatenate(parts)
             weights = softmax(log_weights)
             if self.n_proposals is None and (shortfall := 2 * n * (weights @ weights)) > 1:
                 wanted = min(most, ceil(wanted * np.clip(shortfall, 1.5, 4)))
@@ -159,7 +163,7 @@ class Laplace(Approximation):
         return cumulative.searchsorted((np.arange(n) + self._rng.random()) / n * cumulative[-1])
 
 
-def _chunked(log_density: Any, points: Array) -> Array:
+def _chunked(log_density: Callable[[Array], Array], points: Array) -> Array:
     logs = np.concatenate(
         [log_density(points[i : i + _CHUNK]) for i in range(0, len(points), _CHUNK)]
     )

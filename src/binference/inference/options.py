@@ -19,19 +19,20 @@ def accepted(function: Callable[..., Any], options: dict[str, Any]) -> dict[str,
     return {name: value for name, value in options.items() if name in parameters}
 
 
-def refuse_unknown(function: Callable[..., Any], options: dict[str, Any], method: str) -> None:
-    """Raise an error that lists what `function` takes, if it lacks any of the options."""
+def refuse_unknown(engine: Any, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    """Raise an error that lists an engine's options, if its `function` lacks any of these."""
     if unknown := [name for name in options if name not in accepted(function, options)]:
-        known = [name for name in signature(function).parameters if name not in ("self", "model")]
+        names = [*signature(engine).parameters, *signature(engine.run).parameters]
+        known = [name for name in names if name not in ("self", "model")]
         raise TypeError(
-            f"method={method!r} has no option {', '.join(map(repr, unknown))}. "
+            f"method={engine.method!r} has no option {', '.join(map(repr, unknown))}. "
             f"It takes {', '.join(known)}."
         )
 
 
 def build(engine: Any, model: PopulationModel, options: dict[str, Any]) -> Any:
     """Return the engine for a model; a sampler goes inside the outer loop that a cut needs."""
-    refuse_unknown(engine, options, engine.method)
+    refuse_unknown(engine, engine, options)
     require_service(engine, model)
     if getattr(model, "cut", False) and issubclass(engine, samplers.Sampler):
         return samplers.Cut(model, engine, **options)

@@ -99,6 +99,15 @@ class BootstrapResult(IndependentResult):
             self._profiles[level] = found
         return self._profiles.get(level, {})
 
+    def _notes(self) -> list[str]:
+        notes = ["This is the sampling distribution of the estimate, not a posterior."]
+        if self._limits.any():
+            notes.append(
+                "The bootstrap fails in the bins marked as limits: their upper ends are "
+                + ("too low." if self._optimum is None else "at least the profile's limit.")
+            )
+        return super()._notes() + notes
+
     def _title(self, contents: str) -> str:
         return f"Bootstrap {contents}, of the {self.info['estimator']}"
 
