@@ -85,7 +85,7 @@ def label_counts(block: Block, rates: Array, entropy: int) -> Array:
     whole numbers. The draws are seeded by `entropy` and the block's place in the catalogue.
     """
     rng = np.random.default_rng([entropy, block.start])
-    if block.unweighted and len(block.weights):
+    if block.unweighted:
         return tally(_draw(block.values, rates, rng), rates.shape[1])
     weights, counts = block.weights.astype(np.int64), np.zeros(rates.shape, np.int64)
     many = weights > _FEW_COPIES
@@ -130,12 +130,13 @@ def _parts(array: Array, length: int) -> list[Array]:
 
 def _draw(values: Matrix, rates: Array, rng: np.random.Generator) -> Array:
     """Invert each row's distribution function; return columns of shape (len(rates), objects)."""
+    n = max(1, values.shape[0])
     if sparse.issparse(values):
-        batches = _parts(rates, 4 * _SEARCH_ENTRIES // values.shape[0])
+        batches = _parts(rates, 4 * _SEARCH_ENTRIES // n)
         return np.concatenate([_search_sparse(values, batch, rng) for batch in batches])
     by_column, batches = (
         np.ascontiguousarray(values.T),
-        _parts(rates, _SEARCH_ENTRIES // len(values)),
+        _parts(rates, _SEARCH_ENTRIES // n),
     )
     return np.concatenate([_search_dense(by_column, batch, rng) for batch in batches])
 

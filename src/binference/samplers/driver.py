@@ -150,7 +150,8 @@ class Sampler(ABC):
         """Extend the chains, yielding each draw's fractions as an array of shape (n_chains, K)."""
         layout = self.model.layout
         draws = self._advance(as_count(n_samples, "n_samples"))
-        return (layout.to_bins(np.exp(layout.log_fractions(draw.log_rates))) for draw in draws)
+        logs = (layout.log_fractions(d.log_rates, d.nuisances.get("efficiency")) for d in draws)
+        return (layout.to_bins(np.exp(each)) for each in logs)
 
     def result(self) -> PopulationResult:
         """Return the draws so far."""
@@ -184,7 +185,14 @@ class Sampler(ABC):
 
     def _draw_size(self) -> int:
         """Return the numbers kept for each draw of a chain."""
-        return max(self.model.term.size, self.model.bins.K)
+        model = self.model
+        size = max(model.term.size, model.bins.K)
+        if (inputs := model.inputs) is not None:
+            size += (
+                len(inputs.start) + 2 * model.basis.n_pieces + model.keep_response * inputs.n_cells
+            )
+            size += 0 if inputs.folding is None else len(inputs.folding.counts)
+        return size
 
     def _budget(self, target_ess: float) -> int:
         """Return the default of `max_samples`."""

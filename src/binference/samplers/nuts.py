@@ -73,7 +73,7 @@ class NUTS(SurrogateSampler):
             raise ValueError(f"max_depth must be at most {_GREATEST_DEPTH}, not {max_depth!r}.")
 
     def _transition(self) -> Transition:
-        return partial(_glide, max_depth=self.max_depth)
+        return partial(_glide, max_depth=self.max_depth, per_chain=self.model.held is not None)
 
 
 class _Span(NamedTuple):
@@ -105,11 +105,12 @@ def _glide(
     rng: np.random.Generator,
     limit: int,
     max_depth: int,
+    per_chain: bool,
 ) -> tuple[State, Glide]:
     """Double every chain's trajectory until it turns back, and draw a point from it."""
     if limit.bit_length() < _USUAL_DEPTH:  # early warm-up asks for short trajectories
         max_depth = min(max_depth, (limit + 1).bit_length() - 1)
-    tree = _Tree(density, state, tuning, rng)
+    tree = _Tree(density, per_chain, state, tuning, rng)
     growing = np.arange(len(state.x))
     for depth in range(max_depth):
         n_groups = min(len(growing), ceil((state.x[growing].size << depth) / _SUBTREE_NUMBERS))
@@ -127,8 +128,14 @@ class _Tree:
     """Every chain's trajectory so far: its two ends, and the point chosen from it."""
 
     def __init__(
-        self, density: Density, state: State, tuning: Tuning, rng: np.random.Generator
+        self,
+        density: Density,
+        per_chain: bool,
+        state: State,
+        tuning: Tuning,
+        rng: np.random.Generator,
     ) -> None:
+        self._per_chain = per_chain
         self._density, self._metric, n_chains = density, tuning.metric, len(state.x)
         momentum, kinetic = tuning.metric.momentum(state.x.shape, rng)
         self._steps = jittered(tuning.step, n_chains, rng)
@@ -149,7 +156,7 @@ class _Tree:
         edge = self._x[side, chains], old.last[0], self._force[side, chains]
         steps = self._steps[chains] * (2 * side - 1)
         density = self._density
-        if getattr(density, "per_chain", False):
+        if self._per_chain:
             density = _SomeChains(density, self.choice.x, chains)
         leaves = _leapfrog(density, self._metric, edge, steps, 1 << depth)
         new = _subtree(density, self._metric, leaves, self._start[chains], rng)
