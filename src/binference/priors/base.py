@@ -140,8 +140,8 @@ class PopulationPrior(ABC):
         given: Any = self
         shown = [
             f"{field.name}={brief(getattr(self, field.name))}"
-            for field in fields(given)
-            if getattr(self, field.name) is not None
+            for field in sorted(fields(given), key=lambda field: field.kw_only is True)
+            if brief(getattr(self, field.name)) != brief(field.default)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
 

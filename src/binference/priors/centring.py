@@ -20,8 +20,6 @@ from binference.priors.modes import Groups
 _MAX_STEPS = 60
 _STEP_LENGTHS = 0.5 ** np.arange(12)
 _COUNT = 1e3  # a scale enters the soft-plus map as a count this large, clear of the knee's floor
-GS = 1.0
-SOFT = True
 
 
 class _Fit(NamedTuple):
@@ -49,14 +47,13 @@ class CentredChart:
                 rotation = np.linalg.eigh(modes @ information @ modes.T)[1].T
                 modes[:], coefficients[own] = rotation @ modes, rotation @ coefficients[own]
             coupling = modes @ information
-            self._precision[own] = np.maximum((coupling * modes).sum(axis=1), 0) * (
-                1 if group.spectrum is None else GS
-            )
-            couplings.append(self.modes[: own.start] @ coupling.T)
+            # Redundant modes share what the data fix, and most of their combinations stay free.
+            self._precision[own] = np.abs((coupling * modes).sum(axis=1)) / group.redundancy**2
+            couplings.insert(0, (own, coupling))
             if own.start:  # the earlier groups see the data with this one integrated out
                 covariance = (modes.T * variances[own]) @ modes
                 information = _integrated(information, covariance, information)
-        self._couplings = list(zip(groups.own_modes, couplings[::-1], strict=True))[1:]
+        self._couplings = [(own, self.modes[: own.start] @ part.T) for own, part in couplings[1:]]
         self._pull = coefficients * (self._precision + 1 / variances)
         for own, coupling in self._couplings:
             self._pull[own] += coefficients[: own.start] @ coupling
@@ -119,9 +116,7 @@ def centred_frame(mean: Array, groups: Groups, evidence: Evidence) -> Frame:
         field @ fit.information @ field.T + (jacobian * prior_precision) @ jacobian.T
     )
     precision[n:, n:] = fit.u_precision
-    exponents = np.append(
-        np.full(n, np.nan), [prior.exponent if SOFT else np.nan for prior in groups.hyperpriors]
-    )
+    exponents = np.append(np.full(n, np.nan), [prior.exponent for prior in groups.hyperpriors])
     start = np.append(np.zeros(n), fit.u + chart.shift)
     return Frame(chart, start, precision, exponents, n_informed=chart.ndim)
 

@@ -28,6 +28,8 @@ class Group:
     spectrum : callable, optional
         Further log factors, one for each mode, from the logs of the hyperparameters in `shaping`.
         It also returns the function that carries a gradient back to those.
+    redundancy : float
+        How many modes there are for each independent one.
     """
 
     modes: Array
@@ -35,6 +37,7 @@ class Group:
     name: str = ""
     spectrum: Spectrum | None = None
     shaping: dict[str, Hyperprior] = field(default_factory=dict)
+    redundancy: float = 1.0
 
     @classmethod
     def with_covariance(cls, covariance: Array, scale: Hyperprior | Fixed, name: str) -> Group:

@@ -102,36 +102,35 @@ class LogisticGP(LogisticPrior):
         return value if isinstance(value, tuple) else ndim * (value,)
 
     def _sines(self, support: Support, lengths: list[Any]) -> Group:
-        smoothness, per_length = _KERNELS[self.kernel]
-        basis, counts = support.basis, self._per_axis("n_basis", len(lengths))
-        sines, frequencies, typical = [], [], []
-        for knots, edges, length, count in zip(
-            basis.knots, basis.cells.u_edges, lengths, counts, strict=True
-        ):
-            low, middle = (
-                2 * [length.value] if isinstance(length, Fixed) else length.quantile([0.01, 0.5])
-            )
-            half = self.boundary_factor * np.ptp(edges) / 2
-            finest = max(low, np.ptp(edges) / len(knots))
-            count = count or min(ceil(per_length * half / finest) + 2, _USUAL_MODES)
-            frequency = np.pi * np.arange(1, min(count, _MAX_MODES + 1) + 1) / (2 * half)
-            position = knots - (edges[0] + edges[-1]) / 2 + half
-            sines.append(np.sin(np.outer(frequency, position)) / np.sqrt(half))
-            frequencies.append(frequency)
-            typical.append(finest)
-        which = self._slowest([f * length for f, length in zip(frequencies, typical, strict=True)])
+        basis, ndim = support.basis, len(lengths)
+        axes = map(
+            self._axis, basis.knots, basis.bins.u_edges, lengths, self._per_axis("n_basis", ndim)
+        )
+        sines, frequencies, shortest = zip(*axes, strict=True)
+        which = self._slowest(list(map(np.multiply, frequencies, shortest)))
         squared = np.array([f[at] ** 2 for f, at in zip(frequencies, which.T, strict=True)])
-        names = (
-            [f"length_scale_{k}" for k in range(len(lengths))]
-            if len(lengths) > 1
-            else ["length_scale"]
+        fixed = np.log([each.value if isinstance(each, Fixed) else np.nan for each in lengths])
+        names = [f"length_scale_{k}" for k in range(ndim)] if ndim > 1 else ["length_scale"]
+        return Group(
+            grid_modes(support, list(sines), which),
+            self.amplitude,
+            "amplitude",
+            partial(_spectrum, _KERNELS[self.kernel][0], squared, fixed),
+            {names[k]: lengths[k] for k in np.flatnonzero(np.isnan(fixed))},
+            self.boundary_factor**ndim,
         )
-        free = {n: p for n, p in zip(names, lengths, strict=True) if isinstance(p, Hyperprior)}
-        fixed = np.log(
-            [length.value if isinstance(length, Fixed) else np.nan for length in lengths]
-        )
-        spectrum = partial(_spectrum, smoothness, squared, fixed)
-        return Group(grid_modes(support, sines, which), self.amplitude, "amplitude", spectrum, free)
+
+    def _axis(
+        self, knots: Array, edges: Array, length: Hyperprior | Fixed, count: int | None
+    ) -> tuple[Array, Array, float]:
+        """Return an axis's sines at the knots, their frequencies, and the shortest length."""
+        half = self.boundary_factor * np.ptp(edges) / 2
+        low = length.value if isinstance(length, Fixed) else float(length.quantile(0.01))
+        shortest = max(low, np.ptp(edges) / len(knots))
+        enough = min(ceil(_KERNELS[self.kernel][1] * half / shortest) + 2, _USUAL_MODES)
+        frequency = np.pi * np.arange(1, min(count or enough, _MAX_MODES + 1) + 1) / (2 * half)
+        position = knots - (edges[0] + edges[-1]) / 2 + half
+        return np.sin(np.outer(frequency, position)) / np.sqrt(half), frequency, shortest
 
     def _slowest(self, frequencies: list[Array]) -> Array:
         """Return the products of sines to keep, as one index for each axis."""

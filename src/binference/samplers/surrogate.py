@@ -22,6 +22,7 @@ from binference.samplers.dynamics import (
     choose,
     metropolis,
 )
+from binference.samplers.joint import refusal, target_of
 from binference.samplers.progress import count
 from binference.samplers.target import Target, surrogate_cost, surrogate_size
 
@@ -65,9 +66,14 @@ class SurrogateSampler(Sampler):
             surrogate_rows = as_count(surrogate_rows, "surrogate_rows")
         self.surrogate_rows = surrogate_rows
 
+    @classmethod
+    def refusal(cls, model: PopulationModel) -> str | None:
+        """Return why this sampler cannot serve `model`, or None if it can."""
+        return refusal(model)
+
     def _default_chains(self) -> int:
         term = self.model.term
-        gradient = surrogate_cost(term, surrogate_size(term))
+        gradient = surrogate_cost(term, surrogate_size(term)) + 2 * min(self.model.ndim, 1200) ** 2
         if term.cost > max(5e6, 50 * gradient):
             return 64  # the exact pass is bound by memory, and a wide batch shares its cost
         # R-hat needs about 100 draws of every chain, so more chains pay only while Python's
@@ -101,7 +107,7 @@ class SurrogateSampler(Sampler):
         return kernel, exact
 
     def _start(self, rng: np.random.Generator) -> tuple[_Moves, Array]:
-        target = Target(self.model, self.surrogate_rows, rng)
+        target = target_of(self.model, self.surrogate_rows, rng)
         start, metric = target.coordinates.start, Metric(target.coordinates.covariance)
         groups = self.n_superchains or self.n_chains
         offsets = metric.velocity(metric.momentum((groups, len(start)), rng)[0])
@@ -212,8 +218,13 @@ class _Kernel:
         self.n_settling = int(min(50, np.log(0.002) / np.log(rejection))) if rejection > 0 else 0
 
         # Choose the glides per draw by cost, in multiplications of a large product per chain.
-        size, n_chains = target.term.size, len(errors)
-        leapfrog = target.surrogate.cost + 600 * size + 8e5 / n_chains
+        size, n_chains = len(target.coordinates.start), len(errors)
+        leapfrog = (
+            target.surrogate.cost
+            + moves.tuning.metric.covariance.size
+            + 600 * size
+            + 8e5 / n_chains
+        )
         exact = 0 if target.surrogate.exact else target.term.cost * (1 + 16 / n_chains)
         repeats = np.arange(1, 41)
         memory = rejection + (1 - rejection) * correlation**repeats
