@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from binference import Background, Bins, Dirichlet, Likelihoods, Response, infer
+from binference.convergence import mcse
 
 RUBIAS = {
     "CentralValleyfa": (0.790, 0.848),
@@ -134,6 +135,8 @@ def test_the_hipparcos_diagram_converges(data, rng):
         missing="unmeasured",
     )
     result = infer(lk, rng=rng)
-    # Colours are exact, so their marginal is their histogram but for the 41 stars without one.
-    colours = np.histogram(stars["B_V"].dropna(), bins.edges[0])[0]
-    assert_allclose(bins.unflatten(result.mean).sum(axis=1), colours / colours.sum(), atol=0.005)
+    # Colours are exact, so their marginal is conjugate but for the 41 stars that have none.
+    alpha = bins.unflatten(result.model.bound_prior.alpha).sum(axis=1)
+    known = alpha + np.histogram(stars["B_V"].dropna(), bins.edges[0])[0]
+    counts = (lk.N + alpha.sum()) * bins.unflatten(result.chains).sum(axis=-1)
+    assert np.all(counts.mean(axis=(0, 1)) > known - limit(20) * mcse(counts))

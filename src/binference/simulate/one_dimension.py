@@ -146,8 +146,8 @@ def _smeared(
     half = int(reach / step)
     sizes = noise[0] + (noise[1] - noise[0]) * (np.arange(64) + 0.5) / 64
     kernel = np.diff(ndtr(np.arange(-half - 0.5, half + 1)[:, None] * step / sizes).mean(axis=1))
-    smeared = np.convolve(chance(grid), kernel, "same")
-    return partial(np.interp, xp=grid, fp=np.clip(smeared, 0, 1))
+    smeared = np.clip(np.convolve(chance(grid), kernel, "same"), 0, 1)
+    return lambda z: np.interp(z, grid, smeared)
 
 
 def _collect(propose: Callable[[int], Array], n: int) -> Array:
