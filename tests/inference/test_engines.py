@@ -95,3 +95,27 @@ def test_the_records_of_nuts_and_gibbs_are_checked(rng):
     assert "E-BFMI" in problems(logs, energy=energy.cumsum(axis=1))
     assert "tree depth" in problems(logs, reached_max_treedepth=energy > 1)
     assert "199 sweeps" in problems(logs.cumsum(axis=1), hint)
+
+
+def test_a_slow_gibbs_run_is_explained():
+    broad = Likelihoods([[1, 0.6], [0.6, 1]], weights=[500, 500])
+    with pytest.warns(bf.ConvergenceWarning) as caught:
+        infer(broad, method="gibbs", n_chains=4, n_samples=12, rng=0)
+    assert "missing information is 0.93" in str(caught[-1].message)
+
+
+@pytest.mark.parametrize("mode", ["on_truth", "on_measurement"])
+def test_uncertain_inputs_are_propagated_plugged_in_or_refused(mode):
+    found = [True] * 30 + [False] * 10
+    selection = bf.Selection.from_injections([0.5, 1.5] * 20, found, DATA.bins, mode)
+    data = DATA.with_selection(selection)
+    for method in ("laplace", "vb", "bootstrap"):
+        with pytest.raises(ValueError, match=r"fix_inputs=True.*These can: .*'hmc', 'nuts'"):
+            infer(data, method=method)
+    assert "taken here as exact" in str(infer(data, method="map").summary())
+    assert "taken here as exact" in str(
+        infer(data, method="laplace", fix_inputs=True, rng=0).summary()
+    )
+    result = infer(data, n_samples=12, rng=0, check=False)
+    assert "taken here as exact" not in str(result.summary())
+    assert ("n_groups" in result.info) == (mode == "on_measurement")

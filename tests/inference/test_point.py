@@ -58,7 +58,7 @@ def test_solvers_agree_with_a_general_optimiser(rng, prior, extras):
     best = optimize.minimize(lambda y: -value(to_point(y)), np.ones(len(fast.value)), jac="3-point")
     for estimate in (fast, slow):
         assert estimate.converged
-        assert value(estimate.value) >= -best.fun - 1e-9
+        assert value(estimate.value) >= -best.fun - 200 * 1e-8  # what the certificate promises
         np.testing.assert_allclose(
             estimate.value, to_point(best.x), rtol=1e-3, atol=1e-6 * fast.value.sum()
         )
@@ -225,3 +225,9 @@ def test_four_em_steps_match_roounfold(data):
     counts = Likelihoods.from_binned(response, table["test_measured"])
     estimate = infer(counts, method="em", n_iter=4, init=table["train_true"])
     np.testing.assert_allclose(estimate.rates, table["unfolded"], atol=0.06)
+
+
+@pytest.mark.slow
+def test_a_fine_grid_of_dense_rows_is_solved(rng):
+    table = np.exp(-0.5 * (rng.normal(0, 2, (300, 1)) - np.linspace(-6, 6, 1300)) ** 2)
+    assert plain_gap(table, infer(Likelihoods(table), method="map").rho) < 1.01e-8

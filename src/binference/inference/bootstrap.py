@@ -14,7 +14,7 @@ from binference.inference.engine import Approximation, register
 from binference.inference.point import MAP
 from binference.model import PopulationModel
 from binference.optimize.objective import Objective, Solution, flat_start, to_logs
-from binference.optimize.sqp import newton, together
+from binference.optimize.sqp import full_curvature, newton, together
 from binference.results import PopulationResult
 from binference.results.independent import BootstrapResult
 from binference.rows.build import check_size
@@ -111,7 +111,7 @@ class Bootstrap(Approximation):
         """Fit replicates in step, so that one product of matrices gives all their slopes."""
         term, fit = self.model.term, self._map
         start = 0.999 * best + 0.001 * flat_start(self.model)
-        curvature = term.expand(start).curvature
+        curvature = full_curvature(term, start)
         patience = 12 if term.cost > 1e5 else 1  # a curvature is dear beside a share of a batch
         width = max(1, _BATCH_NUMBERS // (len(term.rows) + term.size**2))
         solutions = []

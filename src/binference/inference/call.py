@@ -5,7 +5,6 @@ from __future__ import annotations
 from inspect import signature
 from typing import Any
 
-from binference import samplers
 from binference._checks import as_choice
 from binference._types import Seed
 from binference.bins import Basis, Bins
@@ -15,10 +14,11 @@ from binference.inference.options import accepted, build, refuse_unknown
 from binference.model import PopulationModel
 from binference.priors import PopulationPrior
 from binference.results.checks import TARGET_ESS
+from binference.samplers import HMC, NUTS, Gibbs
 
-for _name in ("HMC", "NUTS", "Gibbs"):
-    if hasattr(samplers, _name):
-        register(getattr(samplers, _name))
+register(HMC)
+register(NUTS)
+register(Gibbs)
 
 
 def infer(
@@ -32,6 +32,7 @@ def infer(
     background: Any = None,
     systematics: Any = None,
     fix_inputs: bool = False,
+    keep_response: bool = False,
     method: str = "auto",
     n_samples: int | None = None,
     target_ess: float = TARGET_ESS,
@@ -59,7 +60,7 @@ def infer(
         The prior under which the rows of a bare table are posteriors: see `Likelihoods.from_table`.
     selection, selection_mode, background : optional
         As for `Likelihoods`.
-    systematics, fix_inputs : optional
+    systematics, fix_inputs, keep_response : optional
         As for `PopulationModel`.
     method : str
         "auto", "hmc", "nuts" and "gibbs" are exact samplers; "laplace" is exact if it passes its
@@ -107,8 +108,9 @@ def infer(
         selection=selection,
         selection_mode=selection_mode,
         background=background,
-        **({"systematics": systematics} if systematics is not None else {}),
-        **({"fix_inputs": fix_inputs} if fix_inputs else {}),
+        systematics=systematics,
+        fix_inputs=fix_inputs,
+        keep_response=keep_response,
     )
     lengths = {"n_samples": n_samples, "max_samples": max_samples}
     lengths = {name: value for name, value in lengths.items() if value is not None}

@@ -9,6 +9,7 @@ from binference.errors import ApproximationWarning, ConvergenceWarning
 from binference.model import PopulationModel
 from binference.results import PopulationResult
 from binference.results.checks import report
+from binference.samplers.surrogate import SurrogateSampler
 
 
 class Engine(Protocol):
@@ -34,6 +35,11 @@ def register(engine: _Class) -> _Class:
     return engine
 
 
+def needs_cut(engine: type[Engine], model: PopulationModel) -> bool:
+    """Say whether `engine` serves `model` from inside the outer loop of `samplers.Cut`."""
+    return model.cut and issubclass(engine, SurrogateSampler)
+
+
 def require_service(engine: type[Engine], model: PopulationModel) -> None:
     """Raise an error that names the methods that can serve `model`, if `engine` cannot."""
     if not isinstance(model, PopulationModel):
@@ -42,7 +48,11 @@ def require_service(engine: type[Engine], model: PopulationModel) -> None:
             "pass PopulationModel(likelihoods, prior)."
         )
     if reason := engine.refusal(model):
-        able = [repr(method) for method, other in ENGINES.items() if not other.refusal(model)]
+        able = [
+            repr(method)
+            for method, other in ENGINES.items()
+            if needs_cut(other, model) or not other.refusal(model)
+        ]
         raise ValueError(
             f"method={engine.method!r} cannot serve this model: {reason.rstrip('.')}. "
             f"These can: {', '.join(able)}."
@@ -61,7 +71,7 @@ class Approximation(ABC):
     @classmethod
     def refusal(cls, model: PopulationModel) -> str | None:
         """Say why the engine cannot serve `model`; None if it can."""
-        if uncertain := getattr(model, "uncertain", ()):
+        if uncertain := model.uncertain:
             return (
                 f"it cannot propagate the uncertainty of the {' and '.join(uncertain)}, which "
                 "fix_inputs=True would take as exact"

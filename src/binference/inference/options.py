@@ -7,7 +7,7 @@ from inspect import Parameter, signature
 from typing import Any
 
 from binference import samplers
-from binference.inference.engine import require_service
+from binference.inference.engine import needs_cut, require_service
 from binference.model import PopulationModel
 
 
@@ -32,8 +32,9 @@ def refuse_unknown(engine: Any, function: Callable[..., Any], options: dict[str,
 
 def build(engine: Any, model: PopulationModel, options: dict[str, Any]) -> Any:
     """Return the engine for a model; a sampler goes inside the outer loop that a cut needs."""
-    refuse_unknown(engine, engine, options)
-    require_service(engine, model)
-    if getattr(model, "cut", False) and issubclass(engine, samplers.Sampler):
+    if needs_cut(engine, model):
+        refuse_unknown(engine, engine, {k: v for k, v in options.items() if k != "n_groups"})
         return samplers.Cut(model, engine, **options)
+    require_service(engine, model)
+    refuse_unknown(engine, engine, options)
     return engine(model, **options)

@@ -17,11 +17,11 @@ from binference.optimize.centre import find_centre
 from binference.optimize.em import plain_em, squarem
 from binference.optimize.objective import Solution, detected_rates, flat_start, objective
 from binference.optimize.quasi_newton import lbfgs
-from binference.optimize.sqp import mix_sqp
+from binference.optimize.sqp import mix_sqp, suits
 from binference.priors import Dirichlet
 from binference.priors.base import as_positive
 from binference.results import PointEstimate
-from binference.rows.term import DENSE_LIMIT, FixedRows
+from binference.rows.term import FixedRows
 
 _MAX_ITER = {"mix-SQP": 500, "SQUAREM": 10_000, "L-BFGS": 5_000}
 _ALGORITHMS = {"sqp": "mix-SQP", "em": "SQUAREM", "lbfgs": "L-BFGS"}
@@ -45,8 +45,9 @@ class MAP:
         unconstrained coordinates; for a Dirichlet prior, that adds ``alpha - 1`` or `alpha` to the
         counts. "auto" takes the first wherever that density is bounded.
     algorithm : {"auto", "sqp", "em", "lbfgs"}
-        "auto" is mix-SQP for maximum likelihood and for Dirichlet and Gamma priors on up to 1200
-        bins, SQUAREM-accelerated EM for other conjugate cases, and L-BFGS for the rest.
+        "auto" is mix-SQP for maximum likelihood and for Dirichlet and Gamma priors on up to 3000
+        bins (1200 if the rows are sparse), SQUAREM-accelerated EM for other conjugate cases, and
+        L-BFGS for the rest.
     init : array_like of shape (K,) or mapping, optional
         The population to start from, on any scale; flat by default.
     tol : float
@@ -79,7 +80,7 @@ class MAP:
     ) -> None:
         require_service(type(self), model)
         self._given = model
-        self.model = model = model.fixed() if getattr(model, "uncertain", ()) else model
+        self.model = model = model.fixed()
         as_choice(space, "space", ("auto", "simplex", "unconstrained"))
         if use_prior is None:
             use_prior = space != "auto" or repr(model.prior) != repr(Dirichlet.adaptive())
@@ -175,7 +176,7 @@ class MAP:
     def _resolve_algorithm(self, algorithm: str) -> str:
         goal = self.objective
         able = {
-            "sqp": goal is not None and goal.separable and goal.term.size <= DENSE_LIMIT,
+            "sqp": goal is not None and suits(goal),
             "em": goal is not None,
             "lbfgs": self.space == "unconstrained",
         }

@@ -105,7 +105,7 @@ class VB(Approximation):
     def _ascend(self) -> tuple[Array, Array, dict[str, Any]]:
         """Return the expected detected counts, and the population's counts with those missed."""
         size, efficiency, rates = self._size, self._efficiency, flat_start(self.model)
-        mean, previous = rates[:size] / efficiency, np.inf
+        mean, previous = rates[:size] / efficiency, rates + np.inf
         for n_iter in range(1, 1 + (self.n_iter or self.max_iter)):
             counts = rates * self.model.term.gradient(rates)
             complete, found = counts[:size], counts[:size].sum()

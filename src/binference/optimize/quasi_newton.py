@@ -40,7 +40,7 @@ def _round(model: PopulationModel, origin: Array, max_iter: int) -> tuple[Array,
 
     def loss(z: Array) -> tuple[Array, Array]:
         value, gradient = model.log_density_unconstrained_and_grad(origin + squares.times(z, root))
-        return -max(value, -1e30), -squares.times(gradient, root.T)
+        return -np.maximum(value, -1e30), -squares.times(gradient, root.T)
 
     options = {"maxiter": max_iter, "maxcor": 30, "ftol": 1e-16, "gtol": 1e-9}
     found = minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", options=options)

@@ -15,11 +15,26 @@ import numpy as np
 from binference._types import Array
 from binference.optimize.objective import TINY, Objective, Solution
 from binference.optimize.quadratic import bounded_step
+from binference.rows.term import DENSE_LIMIT, FixedRows
 
 Climb: TypeAlias = Generator[Array, Array, Solution]
 
+_MAX_SIZE = 3000
 _EM_STEPS = 4
 _PROGRESS = 0.3  # the factor by which the gap must fall for the curvature to be kept
+
+
+def suits(objective: Objective) -> bool:
+    """Say whether mix-SQP applies, and is worth its square matrix: EM is slow on dense rows."""
+    term = objective.term
+    return objective.separable and term.size <= (DENSE_LIMIT if term.rows.is_sparse else _MAX_SIZE)
+
+
+def full_curvature(term: FixedRows, rates: Array) -> Array:
+    """Return the whole curvature, even where `expand` would keep its diagonal alone."""
+    if term.size <= DENSE_LIMIT:
+        return term.expand(rates).curvature
+    return term.curvature_rows(rates, slice(None))
 
 
 def mix_sqp(objective: Objective, rates: Array, tol: float, max_iter: int) -> Solution:
@@ -84,7 +99,7 @@ def newton(
         best, waited = (gap, 0) if gap < _PROGRESS * best else (best, waited + 1)
         fresh = curvature is None or waited >= patience
         if fresh or curvature is None:
-            curvature, best, waited = objective.term.expand(rates).curvature, gap, 0
+            curvature, best, waited = full_curvature(objective.term, rates), gap, 0
         moved = yield from _advance(objective, rates, slope, curvature)
         if moved is not None:
             curvature = _updated(curvature, moved[0] - rates, slope - moved[1])

@@ -11,6 +11,7 @@ from binference._types import Array
 from binference.convergence import assess
 from binference.errors import ApproximationWarning, ConvergenceWarning, InputWarning
 from binference.model.coordinates import rates_of
+from binference.optimize.information import missing_fraction
 from binference.priors.simplex import log_sum
 from binference.results import checks
 from binference.results.draws import PopulationDraws
@@ -20,6 +21,7 @@ from binference.results.summary import bin_labels
 class CheckedDraws(PopulationDraws):
     """Draws with the diagnostics of Markov chains."""
 
+    method: str
     hyperparameters: dict[str, Array]
     nuisances: dict[str, Array]
     stats: dict[str, Array]
@@ -113,7 +115,13 @@ class CheckedDraws(PopulationDraws):
         if ess_min is None:
             ess_min = self.info.get("target_ess", checks.TARGET_ESS)
         found = checks.sampler_problems(self.diagnostics, lambda: self.monitored, rhat_max, ess_min)
-        return found and found + checks.mixing_hint(self.info.get("missing_information"))
+        return found and found + checks.mixing_hint(self._missing_information)
+
+    @cached_property
+    def _missing_information(self) -> float | None:
+        if "missing_information" in self.info or self.method != "gibbs":
+            return self.info.get("missing_information")
+        return missing_fraction(self.model, rates_of(self._log_rates).mean(axis=0))
 
     def _approximations(self) -> list[str]:
         return [self.info["approximation"]] if "approximation" in self.info else []

@@ -17,7 +17,7 @@ def checked_rates(model: PopulationModel, values: Any, name: str) -> Array:
     """Return the detected rates for a user's values, which must lie in the support."""
     if not isinstance(model, PopulationModel):
         raise TypeError(f"model must be a PopulationModel, not {type(model).__name__}.")
-    if uncertain := getattr(model, "uncertain", ()):
+    if uncertain := model.uncertain:
         raise ValueError(
             f"{name} holds no values for the uncertain inputs ({', '.join(uncertain)}). "
             "Pass model.fixed(), which takes them as exact."

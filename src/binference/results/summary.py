@@ -83,7 +83,7 @@ def input_notes(model: PopulationModel, others: list[str]) -> list[str]:
     """Return the notes on a fit's inputs; `others` describes its parameters beside the bins."""
     listed = "; ".join(others[:6]) + ("; ..." if len(others) > 6 else "")
     dropped = len(model.likelihoods.meta["dropped_ids"])
-    plugged = model.selection and model.selection.tallied and not getattr(model, "uncertain", ())
+    plugged = model.selection and model.selection.tallied and not model.uncertain
     notes = {
         "unknown: the bin cannot be seen; the rest sum to one.": model.layout.unconstrained.any(),
         f"Also in the model: {listed}.": others,

@@ -10,7 +10,7 @@ from binference.rows.term import Expansion, FixedRows
 
 
 class Replicate(FixedRows):
-    """A term with other weights, which holds no copy of the rows."""
+    """A term with other weights, which holds no copy of the rows; its slopes come from `slopes`."""
 
     def __init__(self, term: FixedRows, weights: Array) -> None:
         self.design, self.size, self.cost = term.design, term.size, term.cost
@@ -24,6 +24,10 @@ class Replicate(FixedRows):
     def expand(self, rates: Array) -> Expansion:
         """Return the slope and curvature at one point."""
         return self.copied().expand(rates)
+
+    def curvature_rows(self, rates: Array, which: slice) -> Array:
+        """Return some rows of the curvature."""
+        return self.copied().curvature_rows(rates, which)
 
 
 def slopes(term: FixedRows, weights: Array, rates: Array, which: list[int]) -> Array:
