@@ -5,6 +5,8 @@ from __future__ import annotations
 from inspect import signature
 from typing import Any
 
+import numpy as np
+
 from binference._checks import as_choice
 from binference._types import Seed
 from binference.bins import Basis, Bins
@@ -13,6 +15,7 @@ from binference.inference.engine import ENGINES, register
 from binference.inference.options import accepted, build, refuse_unknown
 from binference.model import PopulationModel
 from binference.priors import PopulationPrior
+from binference.priors.base import as_positive
 from binference.results.checks import TARGET_ESS
 from binference.samplers import HMC, NUTS, Gibbs
 
@@ -100,6 +103,7 @@ def infer(
     array([0.9, 0.1])
     """
     engine = ENGINES[as_choice(method, "method", ENGINES)]
+    target_ess, rng = as_positive(target_ess, "target_ess"), _generator(rng)
     model = PopulationModel(
         likelihoods,
         prior,
@@ -133,3 +137,12 @@ def infer(
         for problem in problems:
             warn(problem, ConvergenceWarning)
     return result
+
+
+def _generator(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"rng must be a non-negative integer or a numpy.random.Generator, not {rng!r:.60}."
+        ) from None
