@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from binference._types import Array
@@ -16,9 +18,13 @@ class Adaptation:
 
     With many chains, one transition says enough about the step to act on, and a short window holds
     enough points for a covariance. So warm-up is far shorter than for chains that run alone.
+    `shorten` takes out of a covariance what other moves cover.
     """
 
-    def __init__(self, tuning: Tuning, length: int, target_accept: float) -> None:
+    def __init__(
+        self, tuning: Tuning, length: int, target_accept: float, shorten: Callable[[Array], Array]
+    ) -> None:
+        self._shorten = shorten
         self.metric, self.step, self.duration, _ = tuning
         self._length, self._target = length, target_accept
         self._positions: list[Array] = []
@@ -40,7 +46,9 @@ class Adaptation:
         self._steps.append(self.step)
         if any(done == int(end * self._length) for end in _WINDOW_ENDS):
             window = np.array(self._positions[done // 3 :])
-            self.metric = _blended(self.metric, np.concatenate(window))
+            x = np.concatenate(window) - window.mean(axis=(0, 1))
+            squared = (x * x).sum(axis=0) if self.metric.covariance.ndim == 1 else x.T @ x
+            self.metric = _blended(self.metric, self._shorten(squared / len(x)), len(x) / 3)
             if done > 0.3 * self._length and _slowest(window[len(window) // 2 :]) > 0.5:
                 self.duration = min(8.0, 1.4 * self.duration)
         if done == self._length:
@@ -59,13 +67,10 @@ def _slowest(x: Array) -> float:
     return float(np.clip(np.sort(correlation)[-3:].mean(), 0.05, 0.98))
 
 
-def _blended(metric: Metric, x: Array) -> Metric:
-    """Take the variances from the points `x`, and the correlations as far as they can tell."""
-    x = x - x.mean(axis=0)
-    effective, old = len(x) / 3, metric.covariance
-    ratio = (effective * (x * x).mean(axis=0) / squares.diagonal(old) + 3) / (effective + 3)
+def _blended(metric: Metric, covariance: Array, effective: float) -> Metric:
+    """Take the variances of `effective` points, and their correlations as far as they can tell."""
+    old = metric.covariance
+    ratio = (effective * squares.diagonal(covariance) / squares.diagonal(old) + 3) / (effective + 3)
     rescaled = squares.scaled(old, np.sqrt(ratio))
-    if old.ndim == 1:
-        return Metric(rescaled)
     weight = effective / (effective + 2 * len(old))
-    return Metric(weight * (x.T @ x) / len(x) + (1 - weight) * rescaled)
+    return Metric(weight * covariance + (1 - weight) * rescaled)

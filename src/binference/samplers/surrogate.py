@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class SurrogateSampler(Sampler):
         super().__init__(model, n_chains, rng, progress, n_jobs)
         if self.n_chains >= 64 and self.n_chains % _SUPERCHAINS == 0:
             self.n_superchains = _SUPERCHAINS
-        if not 0 < target_accept < 1:
+        if not isinstance(target_accept, Real) or not 0 < target_accept < 1:
             raise ValueError(f"target_accept must be between 0 and 1, not {target_accept!r}.")
         self.target_accept = target_accept
         usual = int(_WARM_UP * np.sqrt(32 / min(32, self.n_chains)))
@@ -108,7 +109,10 @@ class SurrogateSampler(Sampler):
 
     def _start(self, rng: np.random.Generator) -> tuple[_Moves, Array]:
         target = target_of(self.model, self.surrogate_rows, rng)
-        start, metric = target.coordinates.start, Metric(target.coordinates.covariance)
+        start, metric = (
+            target.coordinates.start,
+            Metric(target.transfer.shortened(target.coordinates.covariance)),
+        )
         groups = self.n_superchains or self.n_chains
         offsets = metric.velocity(metric.momentum((groups, len(start)), rng)[0])
         with np.errstate(all="ignore"):
@@ -136,7 +140,7 @@ class SurrogateSampler(Sampler):
         self, moves: _Moves, x: Array, length: int, accept: float, rng: np.random.Generator
     ) -> tuple[_Moves, State, float]:
         state = State.at(moves.target, x)
-        adaptation = Adaptation(moves.tuning, length, accept)
+        adaptation = Adaptation(moves.tuning, length, accept, moves.target.transfer.shortened)
         for done in count(0, length, "warm-up", self.progress):
             if rng.random() < moves.sweep_chance:
                 state = moves.sweep(state, rng)
@@ -177,7 +181,8 @@ class _Moves:
     @property
     def sweep_chance(self) -> float:
         """The sweeps for each glide."""
-        return min(1.0, self.target.transfer.need / max(1, self.sweep_length))
+        need = self.target.transfer.need  # a few moves are cheap, so a small need gets extra
+        return min(1.0, max(need, 2 * need**0.5) / max(1, self.sweep_length))
 
     def glide(
         self, state: State, rng: np.random.Generator, limit: int = _MAX_STEPS

@@ -7,12 +7,14 @@ from scipy.special import betaln
 
 from binference import conjugate
 from binference._types import Array
+from binference.model import squares
 from binference.model.coordinates import Coordinates, log_posterior
 from binference.rows.overlap import closest_pairs
 from binference.rows.term import Expansion, FixedRows, Term
 from binference.samplers.dynamics import metropolis
 
 _RARE = 0.002  # under a smaller exponent, gradients seldom carry a bin between absent and present
+_LONG_RIDGE, _SHORT_RIDGE = 15.0, 4.0  # in knees
 
 
 class Transfer:
@@ -51,6 +53,26 @@ class Transfer:
         self._log_beta = betaln(*self._exponents.T)
         self.need = float(need[useful].sum())
         self._cumulative = np.cumsum(need[useful]) / self.need
+        same = index[twins & (cosine > 1 - 1e-5)]
+        lengths = squares.diagonal(coordinates.covariance)[same].min(axis=1, initial=np.inf) ** 0.5
+        self._ridges = same[lengths > _LONG_RIDGE]
+
+    def shortened(self, covariance: Array) -> Array:
+        """Return a covariance of `x` without the longest ridges, which this move covers alone.
+
+        Between identical columns the posterior is flat up to a sheer edge. Trajectories on the
+        scale of such a ridge would all run into it.
+        """
+        if not len(self._ridges):
+            return covariance
+        first, second = self._ridges.T
+        if covariance.ndim == 1:
+            on_ridge = np.isin(np.arange(len(covariance)), self._ridges)
+            return np.where(on_ridge, np.minimum(covariance, _SHORT_RIDGE**2), covariance)
+        # Condition on each pair's difference, as if it had been measured with an error.
+        cross = covariance[first] - covariance[second]
+        own = cross[:, first] - cross[:, second] + _SHORT_RIDGE**2 * np.eye(len(cross))
+        return covariance - cross.T @ np.linalg.solve(own, cross)
 
     def __call__(self, term: Term, x: Array, n_moves: int, rng: np.random.Generator) -> Array:
         """Make `n_moves` moves in each chain, between pairs drawn independently."""
