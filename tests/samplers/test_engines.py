@@ -11,7 +11,7 @@ from scipy import sparse, stats
 import binference as bi
 from binference.convergence import mcse
 from binference.priors import GeneralizedDirichlet, LogisticRandomWalk, PolyaTree
-from binference.samplers import HMC, NUTS, Gibbs
+from binference.samplers import HMC, NUTS, Cut, Gibbs
 from binference.validation import exact_posterior
 
 ENGINES = [HMC, NUTS, Gibbs]
@@ -48,7 +48,7 @@ def exact(prior, mode):
 @pytest.mark.parametrize(
     ("prior", "mode"),
     [
-        slow_unless((prior, mode) in [("thin", "on_truth"), ("stick", "on_truth")], prior, mode)
+        slow_unless((prior, mode) == ("uneven", "on_truth"), prior, mode)
         for prior in PRIORS
         for mode in MODES
     ],
@@ -97,7 +97,7 @@ def unfolded(prior, fix=False):
     measured, found = rng.normal(true, 0.4), rng.random(45) < 0.8
     response = bi.Response.from_events(true, measured, BINS, bi.Bins.linear(0, 3, 4), found=found)
     background = bi.Background.from_template([1, 1, 2, 3], count=5, sd=2)
-    lk = bi.Likelihoods.from_binned([40, 25, 12, 0], response, background=background)
+    lk = bi.Likelihoods.from_binned(response, [40, 25, 12, 0], background=background)
     return bi.PopulationModel(lk, prior, fix_inputs=fix)
 
 
@@ -131,9 +131,7 @@ def gap(a, b):
     return np.max(np.abs(difference) / np.hypot(mcse(a), mcse(b)))
 
 
-@pytest.mark.parametrize(
-    "case", [slow_unless(name in ("backgrounds", "injections"), name) for name in CASES]
-)
+@pytest.mark.parametrize("case", [slow_unless(name == "sparse rates", name) for name in CASES])
 def test_the_engines_agree_where_there_is_no_quadrature(case, rng):
     def fit(engine, wrong=False):
         return quantities(engine(CASES[case](wrong), rng=rng).run(target_ess=3000))
@@ -152,6 +150,22 @@ def test_two_short_runs_equal_one_long_run(engine):
     assert_array_equal(both.chains, whole.chains)
     for name, record in whole.stats.items():
         assert_array_equal(both.stats[name], record)
+
+
+@pytest.mark.slow
+def test_nuts_serves_a_cut_as_hmc_does(rng):
+    true, found = np.repeat(BINS.centers, 20), np.tile([True, True, False], 20)
+    selection = bi.Selection.from_injections(true, found, BINS, "on_measurement")
+    cut = bi.PopulationModel(
+        bi.Likelihoods(np.eye(3), BINS, weights=[300] * 3, selection=selection)
+    )
+    seed = rng.integers(1 << 32)  # the same draws of the selection
+    fits = (Cut(cut, engine, n_groups=8, rng=seed).run(200).chains for engine in (HMC, NUTS))
+    hmc, nuts = (
+        chains.reshape(8, 2, -1, 3).transpose(1, 2, 0, 3).reshape(2, -1, 24) for chains in fits
+    )
+    assert gap(hmc, nuts) < limit(48)
+    assert gap(hmc, nuts[..., ::-1]) > limit(48)
 
 
 def test_a_refusal_names_the_samplers_that_can_serve():

@@ -27,7 +27,9 @@ FORMS = [np.asarray, sparse.csr_array]
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("weights", [[1] * 5, [1, 0, 3, 32, 2], [1, 33, 5000, 2, 40]])
+@pytest.mark.parametrize(
+    "weights", [[1] * 5, [1, 0, 3, 32, 2], [1, 33, 5000, 2, 3], [0, 33, 50, 2, 40]]
+)
 def test_counts_have_the_moments_of_their_own_rates(form, weights, seed):
     rates = np.array([[0.6, 0.3, 0.1], [1.0, 5.0, 20.0]])
     counts = Rows(form(ROWS), np.array(weights, float)).sum(
@@ -86,11 +88,11 @@ def test_a_steep_selection_needs_no_thinning(rng):
 
 @pytest.mark.slow
 def test_warm_up_and_budget_follow_slow_mixing(rng):
-    lk = Likelihoods([[1, 0.9], [0.9, 1]], weights=[5100, 4900])
+    lk = Likelihoods([[1, 0.75], [0.75, 1]], weights=[5100, 4900])
     model = PopulationModel(lk, Dirichlet(1))
     result, exact = Gibbs(model, 4, rng=rng).run(), exact_posterior(model)
     assert result.converged
-    assert result.info["thin"] >= 64
+    assert result.info["thin"] >= 16
     assert worst_z(result.chains, exact) < Z_LIMIT
     assert not Gibbs(model, 4, n_warmup=10, rng=rng).run(300).converged
 

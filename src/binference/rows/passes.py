@@ -84,14 +84,16 @@ def label_counts(block: Block, rates: Array, entropy: int) -> Array:
     An object takes column k with probability proportional to ``L_ik * rates_k``. The weights are
     whole numbers. The draws are seeded by `entropy` and the block's place in the catalogue.
     """
-    rng = np.random.default_rng([entropy, block.start])
+    rng = _generator(block, entropy)
     if block.unweighted:
-        return tally(_draw(block.values, rates, rng), rates.shape[1])
+        return _count_single(block.values, rates, rng)
     weights, counts = block.weights.astype(np.int64), np.zeros(rates.shape, np.int64)
     many = weights > _FEW_COPIES
+    if 2 * many.sum() > len(many):  # the few light rows are not worth a search of their own
+        many = weights > 0
     copies = np.repeat(np.arange(len(weights)), np.where(many, 0, weights))
     for part in _parts(copies, BLOCK_ROWS):
-        counts += tally(_draw(block.values[part], rates, rng), rates.shape[1])
+        counts += _count_single(block.values[part], rates, rng)
     for part in _parts(np.flatnonzero(many), _MULTINOMIAL_ENTRIES // rates.shape[1]):
         counts += _count_many(block.values[part], weights[part], rates, rng)
     return counts
@@ -99,13 +101,18 @@ def label_counts(block: Block, rates: Array, entropy: int) -> Array:
 
 def labels(block: Block, rates: Array, entropy: int) -> Array:
     """Draw the column of one copy of every object: shape (objects, len(rates))."""
-    return _draw(block.values, rates, np.random.default_rng([entropy, block.start])).T
+    rng = _generator(block, entropy)
+    if sparse.issparse(block.values):
+        return _search_sparse(block.values, rates, rng).T
+    beyond = _search_dense(block.values, rates, rng).view(np.uint8)
+    return np.unpackbits(beyond, axis=-1, count=len(block.weights)).sum(axis=0, dtype=np.int32).T
 
 
-def tally(columns: Array, width: int) -> Array:
+def tally(columns: Array, width: int, copies: Array | None = None) -> Array:
     """Count how often each of `width` columns occurs in each row of `columns`."""
-    flat = columns + np.arange(0, len(columns) * width, width)[:, None]
-    return np.bincount(flat.ravel("K"), minlength=len(columns) * width).reshape(-1, width)
+    flat = (columns + np.arange(0, len(columns) * width, width)[:, None]).ravel()
+    counts = np.bincount(flat, None if copies is None else copies.ravel(), len(columns) * width)
+    return counts.astype(np.int64, copy=False).reshape(-1, width)
 
 
 def split(copies: Array, chances: Array, rng: np.random.Generator) -> Array:
@@ -128,47 +135,60 @@ def _parts(array: Array, length: int) -> list[Array]:
     return [array[start : start + length] for start in range(0, len(array), length)]
 
 
-def _draw(values: Matrix, rates: Array, rng: np.random.Generator) -> Array:
-    """Invert each row's distribution function; return columns of shape (len(rates), objects)."""
-    n = max(1, values.shape[0])
+def _generator(block: Block, entropy: int) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64([entropy, block.start]))  # NumPy's fastest
+
+
+def _count_single(values: Matrix, rates: Array, rng: np.random.Generator) -> Array:
+    """Return the counts of rows that each stand for one object."""
+    n, width = values.shape
+    batches = _parts(rates, _SEARCH_ENTRIES // max(1, n))
     if sparse.issparse(values):
-        batches = _parts(rates, 4 * _SEARCH_ENTRIES // n)
-        return np.concatenate([_search_sparse(values, batch, rng) for batch in batches])
-    by_column, batches = (
-        np.ascontiguousarray(values.T),
-        _parts(rates, _SEARCH_ENTRIES // n),
+        return np.vstack([tally(_search_sparse(values, batch, rng), width) for batch in batches])
+    values, beyond = _by_column(values).T, np.zeros((width + 1, len(rates)), np.int64)
+    beyond[0] = n
+    beyond[1:-1] = np.hstack(
+        [np.bitwise_count(_search_dense(values, batch, rng)).sum(axis=-1) for batch in batches]
     )
-    return np.concatenate([_search_dense(by_column, batch, rng) for batch in batches])
+    return (beyond[:-1] - beyond[1:]).T
 
 
-def _thresholds(totals: Array, width: int, rng: np.random.Generator) -> Array:
-    """Return a uniform share of each total, so far short of it that no rounding can overrun."""
-    totals *= rng.random(totals.shape)
-    totals *= 1 - 4e-16 * width
-    return totals
+def _by_column(values: Array) -> Array:
+    """Return the transpose with contiguous rows. Rows stored in Fortran order need no copy."""
+    return values.T if values.strides[0] == values.itemsize else np.ascontiguousarray(values.T)
 
 
-def _search_dense(by_column: Array, rates: Array, rng: np.random.Generator) -> Array:
-    """Take each column's chance off the threshold, and count the columns that leave some."""
-    width = len(by_column)
-    left = _thresholds(rates @ by_column, width, rng)
-    found, beyond = np.zeros(left.shape, np.min_scalar_type(width)), np.empty(left.shape, bool)
-    turned, ones = left.T, beyond.view(np.uint8)
-    for column, rate in zip(by_column[:-1], rates.T.copy(), strict=False):
+def _short(rates: Array) -> Array:
+    """Shrink the rates behind a threshold, so that no rounding lets a search overrun its row."""
+    return rates * (1 - 4e-16 * rates.shape[1])
+
+
+def _search_dense(values: Array, rates: Array, rng: np.random.Generator) -> Array:
+    """Invert each row's distribution function, by taking its chances off a uniform threshold.
+
+    The result has one bit for each object: whether it lies beyond a column. Its shape is
+    (columns - 1, len(rates), words of 64 objects).
+    """
+    by_column, n = _by_column(values), len(values)
+    left = _short(rates) @ by_column
+    left *= rng.random(left.shape)
+    flags = np.zeros((len(rates), -(-n // 64) * 64), bool)
+    bits = np.empty((len(by_column) - 1, flags.size // 8), np.uint8)
+    turned, beyond = left.T, flags[:, :n]
+    for out, column, rate in zip(bits, by_column, rates.T.copy(), strict=False):
         dger(-1.0, column, rate, a=turned, overwrite_a=True)  # in place, with no temporary
         np.greater_equal(left, 0.0, out=beyond)
-        found += ones
-    return found
+        out[:] = np.packbits(flags)
+    return bits.reshape(len(bits), len(rates), flags.shape[1] // 8).view(np.uint64)
 
 
 def _search_sparse(values: Matrix, rates: Array, rng: np.random.Generator) -> Array:
-    """Do the same along the stored entries of all rows together."""
-    by_column = np.ascontiguousarray(rates.T)
-    left = _thresholds(values @ by_column, rates.shape[1], rng)
-    passed = np.zeros(left.shape, np.int32)
-    lengths = np.diff(values.indptr)
+    """Do the same along the stored entries; return columns of shape (len(rates), objects)."""
+    by_column, lengths = np.ascontiguousarray(rates.T), np.diff(values.indptr)
     order = np.argsort(-lengths, kind="stable")  # so that the rows with a j-th entry come first
-    left, starts = left[order], values.indptr[order]
+    left, starts = (values @ _short(rates).T)[order], values.indptr[order]
+    left *= rng.random(left.shape)
+    passed = np.zeros(left.shape, np.int32)
     longer = len(lengths) - np.cumsum(np.bincount(lengths))[1:-1]
     for slot, n in enumerate(longer.tolist()):
         at = starts[:n] + slot
@@ -183,17 +203,16 @@ def _search_sparse(values: Matrix, rates: Array, rng: np.random.Generator) -> Ar
 
 def _count_many(values: Matrix, weights: Array, rates: Array, rng: np.random.Generator) -> Array:
     """Return the counts of rows that each stand for many objects."""
-    columns = None
     if sparse.issparse(values):
         lengths = np.diff(values.indptr)[:, None]
         slots = np.arange(lengths.max())
         at = values.indptr[:-1, None] + np.minimum(slots, lengths - 1)
         values, columns = np.where(slots < lengths, values.data[at], 0.0), values.indices[at]
+    else:  # a multinomial stops once its objects are placed, so the likely columns go first
+        columns = np.argsort(-values * rates[0], axis=1, kind="stable")
+        values = np.take_along_axis(values, columns, axis=1)
     counts = []
     for batch in _parts(rates, _MULTINOMIAL_ENTRIES // values.size):
-        if columns is None:
-            counts += [*split(weights, values * batch[:, None], rng).sum(axis=1)]
-        else:
-            drawn = split(weights, values * batch[:, columns], rng)
-            counts += [np.bincount(columns.ravel(), one.ravel(), rates.shape[1]) for one in drawn]
-    return np.array(counts, np.int64)
+        drawn = split(weights, values * batch.take(columns, axis=1), rng)
+        counts.append(tally(np.tile(columns.ravel(), (len(batch), 1)), rates.shape[1], drawn))
+    return np.vstack(counts)

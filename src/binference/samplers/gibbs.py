@@ -35,7 +35,7 @@ class Gibbs(Sampler):
     ----------
     model : PopulationModel
     n_chains : int, optional
-        By default 8, or 16 for a small catalogue.
+        By default 16, or 8 for a large catalogue.
     n_warmup : int, optional
         The sweeps to discard. By default, warm-up lasts 15 autocorrelation times or more.
     thin : int, optional
@@ -107,7 +107,7 @@ class Gibbs(Sampler):
     def _default_chains(self) -> int:
         # R-hat needs some 200 autocorrelation times of every chain, so more chains pay only while
         # they share the fixed costs of a sweep.
-        return 16 if self.model.term.cost < 2e5 else 8
+        return 16 if self.model.term.cost < 1e6 else 8
 
     def _draw_size(self) -> int:
         labels = 0 if self._followed is None else len(self._followed)
@@ -115,7 +115,7 @@ class Gibbs(Sampler):
 
     def _budget(self, target_ess: float) -> int:
         sweeps = _MAX_SWEEPS * max(1.0, target_ess / TARGET_ESS)
-        return int(ceil(sweeps / self._tuned().kernel.info["thin"]))
+        return ceil(sweeps / int(self._tuned().kernel.info["thin"]))
 
     def _warm_up(
         self, rng: np.random.Generator, effort: int, previous: tuple[Any, Any] | None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from binference._checks import as_count
-from binference._types import Array
+from binference._types import Array, Seed
 from binference.model import PopulationModel
 from binference.samplers.dynamics import (
     DIVERGENCE,
@@ -44,8 +44,8 @@ class NUTS(SurrogateSampler):
     n_chains : int, optional
     max_depth : int
         A trajectory doubles at most this often; from 1 to 15.
-    **options
-        Those of `HMC`.
+    n_warmup, target_accept, surrogate_rows, n_jobs, rng, progress
+        As for `HMC`.
 
     Examples
     --------
@@ -65,9 +65,23 @@ class NUTS(SurrogateSampler):
         n_chains: int | None = None,
         *,
         max_depth: int = _USUAL_DEPTH,
-        **options: Any,
+        n_warmup: int | None = None,
+        target_accept: float = 0.88,
+        surrogate_rows: int | None = None,
+        n_jobs: int = 1,
+        rng: Seed = None,
+        progress: bool = False,
     ) -> None:
-        super().__init__(model, n_chains, **options)
+        super().__init__(
+            model,
+            n_chains,
+            n_warmup=n_warmup,
+            target_accept=target_accept,
+            surrogate_rows=surrogate_rows,
+            n_jobs=n_jobs,
+            rng=rng,
+            progress=progress,
+        )
         self.max_depth = as_count(max_depth, "max_depth")
         if self.max_depth > _GREATEST_DEPTH:
             raise ValueError(f"max_depth must be at most {_GREATEST_DEPTH}, not {max_depth!r}.")

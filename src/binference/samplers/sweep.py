@@ -15,6 +15,8 @@ from binference.rows.store import Rows
 from binference.samplers.conditionals import RatesGivenCounts
 from binference.samplers.tallied import Calibration, TalliedInputs
 
+_COPIED_ENTRIES = 1 << 24  # labels are drawn column by column; a copy in that order takes 134 MB
+
 
 class Chains(NamedTuple):
     """The chains' log detected rates, and their draws of any uncertain inputs."""
@@ -37,9 +39,11 @@ class Sweep:
         self.model, self._rates = model, RatesGivenCounts(model)
         self.inputs = TalliedInputs(model, self._rates.prior) if model.uncertain else None
         design, self._rows = model.layout.design, model.term.rows
+        if not self._rows.is_sparse and self._rows.entries <= _COPIED_ENTRIES:
+            self._rows = Rows(np.asfortranarray(self._rows.values), self._rows.weights)
         used = np.flatnonzero(design.factor)  # the rest are unseen, or fixed backgrounds
-        ones, shape = np.ones(len(used)), (len(design.owner), design.size)
-        self._owners = sparse.csr_array((ones, (used, design.owner[used])), shape)
+        ones, shape = np.ones(len(used)), (design.size, len(design.owner))
+        self._owners = sparse.csr_array((ones, (design.owner[used], used)), shape)
         if followed is not None:
             # One copy of each followed object is drawn apart, and the counts include it.
             objects, self._order = np.unique(followed, return_inverse=True)
@@ -69,7 +73,9 @@ class Sweep:
                 imputed = Imputed(counts, None)
             log_rates, calibration = self.inputs.update(log_rates, calibration, imputed.counts, rng)
             efficiency = self.inputs.efficiency(calibration)
-        counts = imputed.counts if layout.design.is_identity else imputed.counts @ self._owners
+        counts = (
+            imputed.counts if layout.design.is_identity else (self._owners @ imputed.counts.T).T
+        )
         return Chains(self._rates(log_rates, counts, efficiency, rng), calibration), imputed
 
     def _label(self, columns: Array, rng: np.random.Generator, follow: bool) -> Imputed:
