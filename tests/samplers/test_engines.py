@@ -54,7 +54,7 @@ def exact(prior, mode):
     ],
 )
 def test_draws_match_quadrature_and_not_a_wrong_target(prior, mode, engine, rng):
-    result = engine(model(prior, mode), rng=rng).run(target_ess=3000)
+    result = engine(model(prior, mode), 60, rng=rng).run(target_ess=3000)
     assert result.converged
     assert worst_z(result.chains, exact(prior, mode)) < Z_LIMIT
     assert worst_z(result.chains, exact(prior, MODES[MODES.index(mode) - 1])) > Z_LIMIT
@@ -134,7 +134,7 @@ def gap(a, b):
 @pytest.mark.parametrize("case", [slow_unless(name == "sparse rates", name) for name in CASES])
 def test_the_engines_agree_where_there_is_no_quadrature(case, rng):
     def fit(engine, wrong=False):
-        return quantities(engine(CASES[case](wrong), rng=rng).run(target_ess=3000))
+        return quantities(engine(CASES[case](wrong), 60, rng=rng).run(target_ess=3000))
 
     gibbs, hmc, nuts = fit(Gibbs), fit(HMC), fit(NUTS)
     bound = limit(3 * 2 * gibbs.shape[-1])

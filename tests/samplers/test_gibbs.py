@@ -12,6 +12,7 @@ from binference import (
     Background,
     Bins,
     Dirichlet,
+    GammaRates,
     InputWarning,
     Likelihoods,
     PopulationModel,
@@ -101,6 +102,14 @@ def test_a_tiny_concentration_does_not_underflow(rng):
     model = PopulationModel(Likelihoods(np.eye(3)[:2], weights=[7, 2]), Dirichlet(1e-3))
     result = Gibbs(model, rng=rng).run(200)
     assert worst_z(result.chains, dirichlet(np.array([7, 2, 0]) + 1e-3)) < Z_LIMIT
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_empty_catalogue_only_adds_exposure(form, rng):
+    model = PopulationModel(Likelihoods(form(ROWS[:0])), GammaRates(2, 3))
+    result = Gibbs(model, keep_labels=True, rng=rng).run(100)
+    assert mean_z(result.rates[None], 2 / (3 + 1)).max() < limit(3)
+    assert result.stats["labels"].shape == (16, 100, 0)
 
 
 def test_one_bin_converges():

@@ -175,7 +175,7 @@ def _search_dense(values: Array, rates: Array, rng: np.random.Generator) -> Arra
     flags = np.zeros((len(rates), -(-n // 64) * 64), bool)
     bits = np.empty((len(by_column) - 1, flags.size // 8), np.uint8)
     turned, beyond = left.T, flags[:, :n]
-    for out, column, rate in zip(bits, by_column, rates.T.copy(), strict=False):
+    for out, column, rate in zip(bits if n else (), by_column, rates.T.copy(), strict=False):
         dger(-1.0, column, rate, a=turned, overwrite_a=True)  # in place, with no temporary
         np.greater_equal(left, 0.0, out=beyond)
         out[:] = np.packbits(flags)

@@ -48,7 +48,7 @@ class Sweep:
             # One copy of each followed object is drawn apart, and the counts include it.
             objects, self._order = np.unique(followed, return_inverse=True)
             self._followed, weights = self._rows.take(objects), self._rows.weights.copy()
-            weights[objects] -= self._followed.weights > 0
+            weights[objects] -= 1
             self._rest = Rows(self._rows.values, weights)
 
     def start(self, n_chains: int, rng: np.random.Generator) -> Chains:
@@ -84,5 +84,5 @@ class Sweep:
             return Imputed(self._rows.sum(passes.label_counts, columns, entropy), None)
         own = self._followed.stack(passes.labels, columns, entropy + 1).T
         counts = self._rest.sum(passes.label_counts, columns, entropy)
-        counts += passes.tally(own[:, self._followed.weights > 0], columns.shape[1])
+        counts += passes.tally(own, columns.shape[1])
         return Imputed(counts, own[:, self._order])
