@@ -10,7 +10,7 @@ from binference.errors import (
     InputWarning,
 )
 from binference.inference import infer
-from binference.inputs import Background, Likelihoods, Response, Selection
+from binference.inputs import Background, Likelihoods, Response, Selection, Systematic
 from binference.model import PopulationModel
 from binference.priors import (
     Dirichlet,
@@ -65,6 +65,7 @@ __all__ = [
     "PopulationResult",
     "Response",
     "Selection",
+    "Systematic",
     "conjugate",
     "diagnostics",
     "infer",

@@ -172,6 +172,12 @@ class Background:
         """The log density of each object's data under this background, or one for all."""
         return self._log_likelihood
 
+    @property
+    def expected(self) -> float | None:
+        """The fixed count or its prior mean; None if it is free."""
+        shape, rate = self.gamma
+        return self.fixed or (shape / rate if rate else None)
+
     def __repr__(self) -> str:
         shape, rate = self.gamma
         if self.fixed is not None:

@@ -88,7 +88,7 @@ class Factor:
                     "Build the response on the bins or basis that you want to fit."
                 )
             return np.array(self.values)
-        bins, index = self._grid(basis)
+        bins, index = self.grid(basis)
         values = bins.per_bin(self.values, "selection")
         refuse_bins(np.isnan(values), bins, "selection is NaN", "Use 0 where nothing is detected.")
         if self.injected is not None:
@@ -101,7 +101,7 @@ class Factor:
             )
         return values[index]
 
-    def _grid(self, basis: Basis) -> tuple[Bins, Array]:
+    def grid(self, basis: Basis) -> tuple[Bins, Array]:
         """Return the bins or cells that `values` refers to, and each piece's place in them."""
         cells = basis.cells
         if self.bins is None:
@@ -136,7 +136,7 @@ class Selection:
     factors : dict of str to Factor
         The part that acts in each mode.
     tallied : bool
-        Whether it was estimated from a finite sample. Fits do not include that uncertainty.
+        Whether it was estimated from a finite sample.
 
     Examples
     --------
@@ -190,8 +190,9 @@ class Selection:
     ) -> Selection:
         """Estimate detection probabilities from simulated objects.
 
-        The estimate is the weighted fraction found. A bin where none of ``I`` (effective)
-        injections was found is hard to see rather than invisible, and gets ``0.5 / (I + 1)``.
+        If ``F`` of ``I`` (effective) injections in a bin were found, a fit gives its efficiency
+        the prior Beta(1/2 + F, 1/2 + I - F). With ``fix_inputs=True`` it uses ``F / I``, or
+        ``0.5 / (I + 1)`` where none was found: that bin is hard to see rather than invisible.
 
         Parameters
         ----------

@@ -72,7 +72,7 @@ class Coordinates:
         self._softplus = SoftPlus(knee, self.exponents[soft], counts)
         self.folded = self._softplus.folded
         self.start = self.fold(y)
-        self.covariance = squares.scaled(covariance, 1 / self._unfold(self.start)[1])
+        self.covariance = squares.scaled(covariance, 1 / self.stretched(self.start)[1])
         extreme = (
             centre.rates.sum() > 1e7 or (self.exponents[soft] * np.minimum(counts, 1) < 1e-10).any()
         )
@@ -80,7 +80,7 @@ class Coordinates:
 
     def unfold(self, x: Array) -> tuple[Array, Array]:
         """Return `y`, and the log of the Jacobian."""
-        y, stretch, _ = self._unfold(x)
+        y, stretch, _ = self.stretched(x)
         return y, np.log(stretch).sum(axis=-1)
 
     def fold(self, y: Array) -> Array:
@@ -93,11 +93,11 @@ class Coordinates:
 
     def log_rates(self, x: Array) -> Array:
         """Return the logs of the detected rates."""
-        return self.chart.transform(self._unfold(x)[0])[0]
+        return self.chart.transform(self.stretched(x)[0])[0]
 
     def hyperparameters(self, x: Array) -> dict[str, Array]:
         """Return the hyperparameters, by name."""
-        return self.chart.hyperparameters(self._unfold(x)[0])
+        return self.chart.hyperparameters(self.stretched(x)[0])
 
     def value(self, term: Term, x: Array) -> Array:
         """Return the log posterior of `x` under the likelihood `term`."""
@@ -106,10 +106,11 @@ class Coordinates:
 
     def force(self, term: Term, x: Array) -> Array:
         """Return its gradient. Single precision costs no accuracy: `value` judges every move."""
-        y, stretch, bend = self._unfold(x.astype(self.dtype))
+        y, stretch, bend = self.stretched(x.astype(self.dtype))
         return posterior_gradient(self.chart, term, y) * stretch + bend
 
-    def _unfold(self, x: Array) -> tuple[Array, Array, Array]:
+    def stretched(self, x: Array) -> tuple[Array, Array, Array]:
+        """Return `y`, its derivative, and the derivative of the log of that."""
         if self._soft is None:
             return self._softplus(x)
         y, stretch, bend = x.copy(), np.ones_like(x), np.zeros_like(x)

@@ -32,6 +32,12 @@ class Layout:
         The share of each component, and of its detected objects, in each bin.
     unconstrained : ndarray of bool of shape (K,)
         The bins that cannot be seen, in whole or in part.
+    seen : ndarray of bool of shape (basis.n_pieces,)
+        The pieces that can be seen.
+    piece_tilt, piece_efficiency : ndarray of shape (basis.n_pieces,)
+        As from `Selection.on_pieces`.
+    columns : Design
+        The detected rates of the pieces that can be seen and of all backgrounds.
     design : Design
         The vector over the stored columns, from the detected rates.
     groups : csr_array of shape (columns, K + backgrounds)
@@ -60,6 +66,8 @@ class Layout:
         self.masses: Matrix = sparse.csr_array((weight, where), shape)
         self.detected: Matrix = sparse.csr_array((per_detection * efficiency, where), shape)
         self.masses.eliminate_zeros()
+        self.seen, self.piece_tilt, self.piece_efficiency = seen, tilt, efficiency
+        self._weights = sparse.csr_array((weight, (np.arange(len(owner)), owner)))
 
         self.backgrounds = likelihoods.backgrounds
         self.free = np.array([part.fixed is None for part in self.backgrounds], bool)
@@ -70,29 +78,41 @@ class Layout:
             np.concatenate([per_detection * tilt, self.free]),
             np.concatenate([0 * ones, self.fixed]),
         )
+        used = np.append(seen, np.ones(len(self.free), bool))
+        shares = np.concatenate([per_detection * efficiency, self.free])[used]
+        design = self.design
+        self.columns = Design(design.size, design.owner[used], shares, design.offset[used])
         group = np.concatenate([basis.piece_bin, n_bins + np.arange(len(self.free))])
         self.groups: Matrix = sparse.csr_array(
             (np.ones(len(group)), (np.arange(len(group)), group))
         )
         self._check_rows(likelihoods)
 
-    def log_components(self, log_rates: Array) -> Array:
-        """Return the logs of the components' true rates, from those of all the detected rates."""
-        return log_rates[..., : self.size] - np.log(self.efficiency)
+    def efficiencies(self, efficiency: Array | None) -> Array:
+        """Return the components' selection, from draws of the pieces'; None gives the nominal."""
+        return self.efficiency if efficiency is None else efficiency @ self._weights
 
-    def log_fractions(self, log_rates: Array) -> Array:
+    def log_components(self, log_rates: Array, efficiency: Array | None = None) -> Array:
+        """Return the logs of the components' true rates, from those of all the detected rates."""
+        return log_rates[..., : self.size] - np.log(self.efficiencies(efficiency))
+
+    def log_fractions(self, log_rates: Array, efficiency: Array | None = None) -> Array:
         """Return the logs of the components' fractions, from those of all the detected rates."""
-        logs = self.log_components(log_rates)
+        logs = self.log_components(log_rates, efficiency)
         return logs - log_sum(logs)
+
+    def to_pieces(self, values: Array) -> Array:
+        """Divide draws of the components' true fractions or rates among all the pieces."""
+        return values @ self._weights.T
 
     def to_bins(self, values: Array, matrix: Matrix | None = None) -> Array:
         """Sum fractions or rates of the components into the bins, by `masses` or `matrix`."""
         flat = values.reshape(-1, self.size) @ (self.masses if matrix is None else matrix).T
         return np.ascontiguousarray(flat).reshape(*values.shape[:-1], self.masses.shape[0])
 
-    def background_counts(self, log_rates: Array) -> Array:
-        """Return the expected count of every background, fixed ones included."""
-        counts = np.tile(self.fixed, (*log_rates.shape[:-1], 1))
+    def background_counts(self, log_rates: Array, fixed: Array | None = None) -> Array:
+        """Return the expected count of every background, given any draws of the fixed ones."""
+        counts = np.tile(self.fixed, (*log_rates.shape[:-1], 1)) if fixed is None else fixed.copy()
         counts[..., self.free] = np.exp(log_rates[..., self.size :])
         return counts
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +13,13 @@ from binference._types import Array
 from binference.bins import Basis, Bins
 from binference.errors import warn
 from binference.inputs import Likelihoods
+from binference.inputs.systematics import as_systematics
 from binference.model.blocks import Block, KernelBlock, population_block
 from binference.model.charts import TOTAL_EXPONENT, Detected, WithTotal, product
 from binference.model.coordinates import log_posterior, posterior_gradient
+from binference.model.joint import Joint, joint_term
 from binference.model.layout import Layout
+from binference.model.uncertain import UncertainInputs, uncertain_names
 from binference.priors import Dirichlet, PopulationPrior
 from binference.priors.base import Chart, Support, as_points
 from binference.priors.rates import BoundGamma
@@ -32,7 +36,8 @@ class PopulationModel:
     last, and returns ``-inf`` outside the support. A *value* holds the fractions, or for a prior on
     rates the rates, of the K bins (of the components, on a `Basis`), with zero in bins that cannot
     be seen. With backgrounds it holds the rates, followed by the count of each background that is
-    not fixed.
+    not fixed. The densities of a value are those under the nominal inputs. The unconstrained
+    coordinates go on, after the population's, with the parameters of any uncertain inputs.
 
     Parameters
     ----------
@@ -43,6 +48,12 @@ class PopulationModel:
         For a bare table: its bins, and the prior under which its rows are posteriors.
     selection, selection_mode, background : optional
         As for `Likelihoods`.
+    systematics : Systematic or list of Systematic, optional
+    fix_inputs : bool
+        Whether to take injections, a tallied response and systematics at their nominal values.
+        By default their uncertainty is part of the posterior.
+    keep_response : bool
+        Whether results keep every draw of a tallied response, as ``nuisances["response matrix"]``.
 
     Attributes
     ----------
@@ -52,6 +63,8 @@ class PopulationModel:
         The prior on the bins that can be seen.
     ndim : int
         The number of unconstrained coordinates.
+    uncertain : tuple of str
+        The names of the inputs whose uncertainty is propagated.
 
     Examples
     --------
@@ -73,6 +86,9 @@ class PopulationModel:
         selection: Any = None,
         selection_mode: str | None = None,
         background: Any = None,
+        systematics: Any = None,
+        fix_inputs: bool = False,
+        keep_response: bool = False,
     ) -> None:
         if prior is not None and not isinstance(prior, PopulationPrior):
             raise TypeError(
@@ -94,6 +110,31 @@ class PopulationModel:
         self.bound_prior = self.prior._bind(support)
         self.has_total = self.bound_prior.kind == "rates" or bool(layout.backgrounds)
         self._check()
+        systematics = as_systematics(systematics)
+        self.uncertain = () if fix_inputs else uncertain_names(data, systematics)
+        self.inputs = UncertainInputs(data, layout, systematics) if self.uncertain else None
+        self.keep_response = keep_response
+        self.held: Array | None = None
+
+    @property
+    def cut(self) -> bool:
+        """Whether a selection on the measurement is uncertain, which takes `samplers.Cut`."""
+        return self.inputs is not None and self.held is None and bool(self.inputs.held.any())
+
+    def fixed(self) -> PopulationModel:
+        """Return the model with its inputs at their nominal values."""
+        if not self.uncertain:
+            return self
+        model = copy(self)
+        model.uncertain, model.inputs, model.held = (), None, None
+        vars(model).pop("_joint", None)
+        return model
+
+    def given(self, held: Array) -> PopulationModel:
+        """Return the model in which each chain has its own row of the parameters that are cut."""
+        model = copy(self)
+        model.held = held
+        return model
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -107,7 +148,7 @@ class PopulationModel:
     @property
     def ndim(self) -> int:
         """The number of unconstrained coordinates."""
-        return self._chart.ndim
+        return self._joint[0].ndim
 
     def log_likelihood(self, value: Any) -> Array:
         """Return the log-likelihood, with each row on the scale on which it was given.
@@ -147,8 +188,8 @@ class PopulationModel:
         x = as_points(x, "x", self.ndim)
         batch = x.reshape(int(np.prod(x.shape[:-1])), self.ndim)
         with np.errstate(all="ignore"):
-            logs = log_posterior(self._chart, self.term, batch) + (not self.has_total)
-        logs = np.where(np.isfinite(logs), logs + self._constant, -np.inf)
+            logs = log_posterior(*self._joint, batch) + (not self.has_total)
+        logs = np.where(np.isfinite(logs), logs + self._joint_constant, -np.inf)
         return logs.reshape(x.shape[:-1])[()]
 
     def log_density_unconstrained_and_grad(self, x: Any) -> tuple[Array, Array]:
@@ -157,24 +198,37 @@ class PopulationModel:
         logs = self.log_density_unconstrained(x)
         with np.errstate(all="ignore"):
             batch = x.reshape(np.size(logs), self.ndim)
-            gradient = posterior_gradient(self._chart, self.term, batch).reshape(x.shape)
+            gradient = posterior_gradient(*self._joint, batch).reshape(x.shape)
         return logs, np.where(np.asarray(logs > -np.inf)[..., None], gradient, 0.0)
 
     def to_value(self, x: Any) -> Array:
         """Return the value at unconstrained coordinates."""
-        layout, log_rates = self.layout, self._chart.transform(as_points(x, "x", self.ndim))[0]
-        logs = (layout.log_components if self.has_total else layout.log_fractions)(log_rates)
-        value = np.zeros((*logs.shape[:-1], self.basis.size))
-        value[..., layout.active] = np.exp(logs)
-        return np.concatenate([value, np.exp(log_rates[..., layout.size :])], axis=-1)
+        layout, (log_rates, _, nuisances) = self.layout, self.to_draw(x)
+        to_logs = layout.log_components if self.has_total else layout.log_fractions
+        value = np.zeros((len(log_rates), self.basis.size))
+        value[:, layout.active] = np.exp(to_logs(log_rates, nuisances.get("efficiency")))
+        value = np.hstack([value, np.exp(log_rates[:, layout.size :])])
+        return value.reshape(*np.shape(x)[:-1], value.shape[1])
 
     def to_rho(self, x: Any) -> Array:
         """Return the fractions in the K bins at unconstrained coordinates."""
-        log_rates = self._chart.transform(as_points(x, "x", self.ndim))[0]
-        return self.layout.to_bins(np.exp(self.layout.log_fractions(log_rates)))
+        log_rates, _, nuisances = self.to_draw(x)
+        logs = self.layout.log_fractions(log_rates, nuisances.get("efficiency"))
+        return self.layout.to_bins(np.exp(logs)).reshape(*np.shape(x)[:-1], self.bins.K)
+
+    def to_draw(self, x: Any) -> tuple[Array, dict[str, Array], dict[str, Array]]:
+        """Return the log detected rates, hyperparameters and nuisances, with one batch axis."""
+        x, chart = as_points(x, "x", self.ndim), self._joint[0]
+        x = x.reshape(int(np.prod(x.shape[:-1])), self.ndim)
+        if isinstance(chart, Joint):
+            return chart.draw(x, self.keep_response)
+        return chart.transform(x)[0], chart.hyperparameters(x), {}
 
     def from_value(self, value: Any) -> Array:
-        """Return the unconstrained coordinates of a value with no zero in a visible bin."""
+        """Return the unconstrained coordinates of a value with no zero in a visible bin.
+
+        Uncertain inputs are put at the mode of their prior, which may move `to_value` a little.
+        """
         own, others, inside = self._split(value)
         way_out = "Pass positive rates, or positive fractions that sum to one."
         inside = inside & own.all(axis=-1) & others.all(axis=-1)
@@ -184,7 +238,11 @@ class PopulationModel:
             parts = [self.bound_prior.init_from_value(own / own.sum(axis=-1)[..., None]), *total]
         else:
             parts = [self.bound_prior.init_from_value(own)]
-        return np.concatenate([*parts, np.log(others)], axis=-1)
+        parts.append(np.log(others))
+        if self.inputs is not None:
+            start = np.append(self.inputs.start, np.log(self.inputs.concentrations))
+            parts.append(np.broadcast_to(start, (*own.shape[:-1], len(start))))
+        return np.concatenate(parts, axis=-1)
 
     def __repr__(self) -> str:
         return f"PopulationModel({self.likelihoods!r}, {self.prior!r})"
@@ -196,6 +254,24 @@ class PopulationModel:
         if self.bound_prior.kind == "fractions":
             chart = WithTotal(chart, None if self.has_total else 1.0)
         return product([chart, *filter(None, [self._background_prior])])
+
+    @cached_property
+    def _joint(self) -> tuple[Chart, FixedRows]:
+        """The public coordinates with those of the inputs, and the likelihood of their values."""
+        if self.inputs is None:
+            return self._chart, self.term
+        if self.inputs.held.any():
+            raise ValueError(
+                "A selection on the measurement is uncertain, so there is no joint density. Use "
+                "samplers.Cut(model), or take the selection as exact with fix_inputs=True."
+            )
+        chart = Joint(self._chart, self.inputs, self.layout, self.bound_prior.kind == "fractions")
+        return chart, joint_term(self.term, self.inputs, self.layout)
+
+    @property
+    def _joint_constant(self) -> float:
+        scaled = self.inputs is None or self.inputs.folding is None
+        return self._constant if scaled else -float(self.layout.fixed.sum())
 
     @cached_property
     def _constant(self) -> float:

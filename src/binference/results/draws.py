@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from math import ceil
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from binference._checks import as_choice, as_float, frozen, refuse
 from binference._types import Array
 from binference.model import PopulationModel
 from binference.priors.simplex import log_sum
+from binference.results.breakdown import Breakdown, breakdown, sources_of
 
 QUANTITIES = {
     "fractions": "fractions",
@@ -37,6 +39,8 @@ class PopulationDraws:
     n_chains: int
     _log_rates: Array  # of shape (n_draws, rates), chain after chain
     _entropy: int
+    nuisances: Mapping[str, Array] = MappingProxyType({})
+    info: dict[str, Any]
 
     @cached_property
     def samples(self) -> Array:
@@ -69,6 +73,10 @@ class PopulationDraws:
     def selected(self) -> Array:
         """The fractions of the detected population, of shape (n_draws, K)."""
         layout = self.model.layout
+        if self._efficiency is not None:
+            pieces = layout.to_pieces(np.exp(self._log_fractions)) * self._efficiency
+            counts = pieces @ layout.groups[: len(layout.seen), : self.model.bins.K]
+            return counts / counts.sum(axis=1, keepdims=True)
         logs = self._log_rates[:, : layout.size]
         return layout.to_bins(np.exp(logs - log_sum(logs)), layout.detected)
 
@@ -76,7 +84,7 @@ class PopulationDraws:
     def background(self) -> dict[str, Array]:
         """Draws of the expected number of detections from each background, by name."""
         layout = self.model.layout
-        counts = layout.background_counts(self._log_rates).T
+        counts = layout.background_counts(self._log_rates, self.nuisances.get("background")).T
         return {part.name: draws for part, draws in zip(layout.backgrounds, counts, strict=True)}
 
     @property
@@ -165,9 +173,37 @@ class PopulationDraws:
         """
         return np.array([f(draw) for draw in self.draws(which)])
 
+    def uncertainty_breakdown(self, which: str = "fractions") -> Breakdown:
+        """Split each bin's uncertainty into statistics, each tallied input and each systematic.
+
+        A source's part is the variance that goes once its parameters are known, by regression on
+        the draws. "statistics" is what remains, from the data and the prior. Where the data
+        correlate two sources, the earlier one gets what they share. Monte Carlo noise makes parts
+        under about a tenth of the total unreliable.
+
+        Examples
+        --------
+        >>> from binference import Likelihoods, Selection, Systematic, infer
+        >>> depth = Systematic("depth", Selection([1, 0.6], "on_truth"))
+        >>> nominal = Selection([1, 0.5], "on_truth")
+        >>> lk = Likelihoods(np.eye(2), weights=[2000, 1000], selection=nominal)
+        >>> infer(lk, systematics=depth, rng=0).uncertainty_breakdown()["statistics"].round(2)
+        array([0.01, 0.01])
+        """
+        inputs, record = self.model.inputs, dict(self.nuisances)
+        if inputs is None or not record:
+            return breakdown(self.draws(which), {})
+        detected = inputs.detected(self._log_rates, record)
+        sources = sources_of(inputs, record, detected, self.info.get("n_groups"))
+        return breakdown(self.draws(which), sources)
+
+    @property
+    def _efficiency(self) -> Array | None:
+        return self.nuisances.get("efficiency")
+
     @property
     def _log_fractions(self) -> Array:
-        return self.model.layout.log_fractions(self._log_rates)
+        return self.model.layout.log_fractions(self._log_rates, self._efficiency)
 
     def _by_chain(self, draws: Array) -> Array:
         return draws.reshape(self.n_chains, -1, *draws.shape[1:])
@@ -180,7 +216,7 @@ class PopulationDraws:
                 "Use the fractions, or give probabilities or exposures."
             )
         if model.has_total:
-            return np.exp(model.layout.log_components(self._log_rates))
+            return np.exp(model.layout.log_components(self._log_rates, self._efficiency))
         if not model.term.total:
             raise ValueError(
                 "Without objects the total is undetermined: use prior=GammaRates(...)."
@@ -190,4 +226,5 @@ class PopulationDraws:
         shape = len(self._log_rates) // self.n_chains, self.n_chains
         detected = np.random.default_rng(self._entropy).standard_gamma(model.term.total, shape)
         fractions = np.exp(self._log_fractions)
-        return fractions * (detected.T.ravel() / (fractions @ model.layout.efficiency))[:, None]
+        seen = np.vecdot(fractions, model.layout.efficiencies(self._efficiency))
+        return fractions * (detected.T.ravel() / seen)[:, None]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,14 @@ import numpy as np
 from binference._checks import as_count
 from binference._optional import require
 from binference._types import Array, Seed
+from binference.inputs.objects import as_positions
 from binference.model import PopulationModel
 from binference.model.coordinates import rates_of
 from binference.results.summary import bin_labels
 from binference.rows import passes
 from binference.rows.build import check_size
+
+_RESPONSE_DRAWS = 400  # over which probabilities are averaged, each with a matrix of its own
 
 
 class ObjectOutputs:
@@ -21,6 +26,7 @@ class ObjectOutputs:
 
     model: PopulationModel
     _log_rates: Array  # of shape (n_draws, rates)
+    nuisances: Mapping[str, Array] = MappingProxyType({})
 
     @property
     def ids(self) -> Array:
@@ -105,12 +111,20 @@ class ObjectOutputs:
         generator = np.random.default_rng(rng)
         check_size(as_count(n_draws, "n_draws") * data.rows.width)
         picks = self._spread(n_draws)
-        entropy = int(generator.integers(1 << 63))
-        drawn = data.rows.sum(passes.label_counts, self._columns(picks), entropy)
+        if "folded" in self.nuisances:
+            copies = data.weights.astype(np.int64)
+            drawn = np.array(
+                [passes.split(copies, t, generator).sum(axis=0) for t in self._shares(picks)]
+            )
+        else:
+            entropy = int(generator.integers(1 << 63))
+            drawn = data.rows.sum(passes.label_counts, self._columns(picks), entropy)
         counts = np.rint(drawn @ layout.groups[:, : data.K]).astype(np.int64)
         if full:
-            rates = self._component_rates()[picks]
-            missed = layout.to_bins(rates, layout.masses - layout.detected * layout.efficiency)
+            drawn_efficiency = self.nuisances.get("efficiency")
+            seen = layout.piece_efficiency if drawn_efficiency is None else drawn_efficiency[picks]
+            pieces = layout.to_pieces(self._component_rates()[picks]) * (1 - seen)
+            missed = pieces @ layout.groups[: len(layout.seen), : data.K]
             counts += generator.poisson(np.maximum(missed, 0))
         return counts
 
@@ -126,7 +140,32 @@ class ObjectOutputs:
         logs = self._log_rates[picks]
         if not self.model.has_total:
             logs = logs - logs.max(axis=-1, keepdims=True)
-        return self.model.layout.design(rates_of(logs))
+        layout, record = self.model.layout, self._record(picks)
+        if not record:
+            return layout.design(rates_of(logs))
+        rates = rates_of(layout.log_components(logs, record["efficiency"]))
+        others = layout.background_counts(logs, record.get("background"))
+        return np.hstack([layout.to_pieces(rates) * record["tilt"], others])
+
+    def _record(self, picks: Any) -> dict[str, Array]:
+        return {name: draws[picks] for name, draws in self.nuisances.items()}
+
+    def _shares(self, picks: Array) -> Iterator[Array]:
+        """Yield each row's probability of each column, under some draws' own responses."""
+        layout, inputs, record = self.model.layout, self.model.inputs, self._record(picks)
+        assert inputs is not None
+        assert inputs.folding is not None
+        used = np.append(layout.seen, np.ones(len(layout.fixed), bool))
+        for draw in zip(
+            inputs.factors(inputs.parameters(record, len(picks))).bends,
+            inputs.detected(self._log_rates[picks], record),
+            record["folded"],
+            record.get("response matrix", [None] * len(picks)),
+            strict=True,
+        ):
+            table = np.zeros(self.model.likelihoods.shape)
+            table[:, used] = inputs.folding.shares(*draw)[inputs.folding.row_of_object]
+            yield table
 
     def _expected_counts(self) -> Array:
         """Return the expected number of the catalogue's objects in each bin, roughly."""
@@ -135,11 +174,16 @@ class ObjectOutputs:
         return (counts.mean(axis=0) @ self.model.layout.groups)[: self.model.bins.K]
 
     def _probabilities(self, idx: Any, which: slice, labels: list[Any] | None) -> Any:
-        data = self.model.likelihoods
-        data = data if idx is None else data.subset(idx)
+        whole = self.model.likelihoods
+        data = whole if idx is None else whole.subset(idx)
         groups = self.model.layout.groups[:, which]
         check_size(data.N * groups.shape[1])
-        table = data.rows.stack(passes.responsibilities, self._columns(), groups)
+        if "folded" in self.nuisances:
+            rows = slice(None) if idx is None else as_positions(idx, whole.N, whole._labels)
+            shares = self._shares(self._spread(_RESPONSE_DRAWS))
+            table = sum(each[rows] for each in shares) @ groups / _RESPONSE_DRAWS
+        else:
+            table = data.rows.stack(passes.responsibilities, self._columns(), groups)
         if labels is None:
             return table
         return require("pandas", "pandas").DataFrame(table, data.ids, labels, copy=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 import numpy as np
 from scipy import sparse
 
@@ -49,11 +51,26 @@ class Surrogate:
         if not self.exact:
             own = self._double.expand(centre.rates)
             self._own_value = self._double.value(centre.rates[None])
-            rest = centre.rates, centre.slope - own.slope, centre.curvature - own.curvature
-            self._rest = {
-                kind: Expansion(*(part.astype(kind) for part in rest))
-                for kind in (np.dtype(np.float32), np.dtype(np.float64))
-            }
+            self._set_rest(centre.rates, centre.slope - own.slope, centre.curvature - own.curvature)
+            self._slope = centre.slope
+
+    def moved(self, term: FixedRows, centres: Array) -> Surrogate:
+        """Return a surrogate whose value and slope are exact at a centre for each chain.
+
+        A batch then runs through the chains in order, any number of times.
+        """
+        if self.exact:
+            return self
+        new, curvature = copy(self), self._rest[centres.dtype].curvature
+        new._slope, new._own_value = term.gradient(centres), self._double.value(centres)
+        new._set_rest(centres, new._slope - self._double.gradient(centres), curvature)
+        return new
+
+    def _set_rest(self, *rest: Array) -> None:
+        self._rest = {
+            kind: Expansion(*(part.astype(kind) for part in rest))
+            for kind in (np.dtype(np.float32), np.dtype(np.float64))
+        }
 
     def value(self, rates: Array) -> Array:
         """Return the approximate log-likelihood, up to a constant."""
@@ -61,12 +78,20 @@ class Surrogate:
         if self.exact:
             return own
         centre, slope, curvature = self._rest[rates.dtype]
+        exact_slope, level = self._slope, self._own_value
+        if centre.ndim == 2:
+            chain = np.arange(len(rates)) % len(centre)
+            centre, slope, exact_slope, level = (
+                a[chain] for a in (centre, slope, exact_slope, level)
+            )
         offset = rates - centre
         # The remainder's curvature is indefinite. Far from the centre two ceilings keep the
         # surrogate proper: a constant on the quadratic, and Jensen's bound on the exact value.
-        bend = np.minimum(-0.5 * np.einsum("ij,ij->i", offset @ curvature, offset), 50 + len(slope))
-        ceiling = self.total * np.log1p(offset @ self.centre.slope / self.total)
-        return np.minimum(own - self._own_value + offset @ slope + bend, ceiling)
+        bend = np.minimum(
+            -0.5 * np.einsum("ij,ij->i", offset @ curvature, offset), 50 + len(curvature)
+        )
+        ceiling = self.total * np.log1p(np.vecdot(offset, exact_slope) / self.total)
+        return np.minimum(own - level + np.vecdot(offset, slope) + bend, ceiling)
 
     def gradient(self, rates: Array) -> Array:
         """Return its gradient below the ceilings, in the precision of `rates`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from math import prod
 from typing import Any
@@ -47,6 +47,8 @@ class Response:
         The measured spectrum of objects whose true values lie outside the bins, for each side.
     fakes : ndarray or None
         The measured spectrum of simulated events without a true value.
+    can_miss : bool
+        Whether an object can go unmeasured. A classifier labels every one.
     """
 
     matrix: Matrix
@@ -56,6 +58,7 @@ class Response:
     trials: Array | None = None
     guards: dict[str, Array] = field(default_factory=dict)
     fakes: Array | None = None
+    can_miss: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.basis, Basis):
@@ -197,7 +200,8 @@ class Response:
             raise ValueError("bins must be categories. For a grid, use Response.from_events.")
         others = seen["predicted"][bins.index(seen["predicted"]) < 0]
         measured_bins = Bins.categories([*bins.labels, *others.tolist()]) if others.size else bins
-        return cls.from_events(true, predicted, bins, measured_bins, weights=weights)
+        response = cls.from_events(true, predicted, bins, measured_bins, weights=weights)
+        return replace(response, can_miss=False)
 
     @property
     def bins(self) -> Bins:
@@ -206,8 +210,13 @@ class Response:
 
     @property
     def tallied(self) -> bool:
-        """Whether it was estimated from a finite sample. Fits do not include that uncertainty."""
+        """Whether it was estimated from a finite sample."""
         return self.trials is not None
+
+    @property
+    def pseudo_count(self) -> float:
+        """What the prior of a tallied column adds to each cell: one event in all."""
+        return 1 / (self.measured_bins.K + self.can_miss)
 
     @property
     def efficiency(self) -> Array:

@@ -1,0 +1,153 @@
+"""The counts expected in each measured bin, when the response is a parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from binference._types import Array, Matrix
+from binference.inputs import Likelihoods, Response
+from binference.rows.passes import dense
+from binference.rows.store import Rows
+from binference.rows.term import Design, FixedRows
+
+_SCALINGS = 20
+
+
+class Folding:
+    """Where the detected objects of each column are measured.
+
+    Only measured bins with counts enter the likelihood, so the others in use merge into a last
+    row. A Dirichlet column stays Dirichlet under that, and is independent of its efficiency.
+
+    Parameters
+    ----------
+    data : Likelihoods
+        From `Likelihoods.from_binned`.
+    seen : ndarray of bool
+        The pieces that can be seen.
+
+    Attributes
+    ----------
+    rows, counts : ndarray of shape (J,)
+        The measured bins that have counts, and those counts.
+    row_of_object : ndarray of shape (N,)
+    nominal : ndarray of shape (J or J + 1, columns)
+        The spectrum of each piece that can be seen, then of each background. Each sums to one.
+    concentrations : ndarray of shape (J or J + 1, pieces seen)
+        Those of the pieces' Dirichlet priors; without columns if the response is not tallied.
+    shifts : ndarray of shape (2 * systematics, *nominal.shape), or None
+        The odd and then the even part of each systematic's change to `nominal`.
+    """
+
+    def __init__(self, data: Likelihoods, seen: Array) -> None:
+        if "row_of_object" in data.meta:
+            raise ValueError(
+                "These rows were compressed, so they no longer match the measured bins of their "
+                "uncertain response. Leave out compress(), or pass fix_inputs=True."
+            )
+        self.response: Response = data.meta["response"]
+        self.use, self._seen, bins = data.meta["use"], seen, self.response.measured_bins
+        measured = data.ids if bins.ordered else bins.index(data.ids)
+        self.rows, first, self.row_of_object = np.unique(
+            measured, return_index=True, return_inverse=True
+        )
+        self.counts = np.bincount(self.row_of_object, data.weights)
+        self._rest = self.use & ~np.isin(np.arange(bins.K), self.rows)
+        others = dense(data.values[first][:, len(seen) :]) * np.exp(data.log_scale[first, None])
+        self.nominal = np.hstack([self.spectra(self.response), self.completed(others)])
+        self.concentrations = self.nominal[:, :0]
+        if (trials := self.response.trials) is not None:
+            cells = self._merged(np.ones((bins.K, 1))) * self.response.pseudo_count
+            self.concentrations = (self._merged(self.response.matrix) * trials)[:, seen] + cells
+        self.shifts: Array | None = None
+
+    @property
+    def term(self) -> FixedRows:
+        """The likelihood of the expected counts, as rows that each see one of them."""
+        size = len(self.counts)
+        return FixedRows(
+            Rows(sparse.eye_array(size, format="csr"), self.counts), Design.identity(size)
+        )
+
+    def spectra(self, response: Response) -> Array:
+        """Return the columns of a response in the form of `nominal`."""
+        merged = self._merged(response.matrix)[:, self._seen]
+        return merged / merged.sum(axis=0)
+
+    def completed(self, columns: Array) -> Array:
+        """Add the last row, if there is one, to spectra over the bins that have counts."""
+        rest = np.maximum(1 - columns.sum(axis=0), 0)
+        return np.vstack([columns, rest]) if self._rest.any() else columns
+
+    def matrices(self, tallied: Array, bends: Array) -> Array:
+        """Return the spectra for a batch, from the tallied columns and the weights of `shifts`."""
+        matrices = np.empty((len(bends), *self.nominal.shape), tallied.dtype)
+        width = tallied.shape[-1]
+        matrices[..., :width], matrices[..., width:] = tallied, self.nominal[:, width:]
+        if self.shifts is not None:
+            matrices += np.tensordot(bends, self.shifts, 1)
+            np.maximum(matrices, 0, out=matrices)
+        return matrices
+
+    def tallied(self, log_cells: Array) -> Array:
+        """Return the Dirichlet columns, which are independent Gamma weights, normalised."""
+        weights = np.exp(np.maximum(log_cells, np.log(np.finfo(log_cells.dtype).tiny) / 3))
+        weights = weights.reshape(len(weights), *self.concentrations.shape)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def at_mean(self, bends: Array, detected: Array) -> Array:
+        """Return the expected counts with the tallied columns at their prior mean."""
+        cells = np.log(self.concentrations).reshape(1, -1)
+        pairs = zip(bends[:, None], detected[:, None], strict=True)
+        return np.concatenate([self(cells, *pair)[0] for pair in pairs])
+
+    def shares(self, bends: Array, detected: Array, folded: Array, kept: Array | None) -> Array:
+        """Return each column's share of each measured bin in one draw: shape (J, columns).
+
+        Unless the draw's tallied columns were `kept`, those that agree with its expected counts
+        stand in for them, found by scaling the rows and the columns of their mean in turn.
+        """
+        tallied, size = self.concentrations / self.concentrations.sum(axis=0), len(folded)
+        if kept is not None:
+            tallied = np.vstack([kept, np.maximum(1 - kept.sum(axis=0), 0)])[: len(tallied)]
+        matrix = self.matrices(tallied[None], bends[None])[0]
+        sums, free = self.nominal.sum(axis=0), slice(tallied.shape[1])
+        for _ in range(_SCALINGS if kept is None and tallied.size else 0):
+            matrix *= sums / matrix.sum(axis=0)
+            matrix[:size, free] *= (folded / (matrix[:size] @ detected))[:, None]
+        parts = matrix[:size] * (detected * sums / matrix.sum(axis=0))
+        return parts / parts.sum(axis=1, keepdims=True)
+
+    def __call__(
+        self, log_cells: Array, bends: Array, detected: Array
+    ) -> tuple[Array, Callable[[Array], tuple[Array, Array, Array]]]:
+        """Return the expected counts, and the map from a gradient in them to the arguments'."""
+        tallied, size = self.tallied(log_cells), len(self.counts)
+        matrices, kind = self.matrices(tallied, bends), tallied.dtype
+        scale = 1.0 if self.shifts is None else self.nominal.sum(axis=0) / matrices.sum(axis=1)
+        sources = (detected * scale).astype(kind)
+
+        def pullback(gradient: Array) -> tuple[Array, Array, Array]:
+            pull = np.zeros(matrices.shape[:2], kind)
+            pull[:, :size] = gradient
+            to_sources = (pull[:, None] @ matrices)[:, 0]
+            to_bends, width = np.zeros_like(bends), tallied.shape[-1]
+            if self.shifts is None:
+                to_cells = (pull[..., None] - to_sources[:, None, :width]) * tallied
+                to_cells *= sources[:, None, :width]
+            else:
+                mean = to_sources / matrices.sum(axis=1)
+                to_matrices = (pull[..., None] - mean[:, None]) * sources[:, None] * (matrices > 0)
+                to_bends = np.tensordot(to_matrices, self.shifts, ([1, 2], [1, 2]))
+                to_cells = to_matrices[..., :width] * tallied
+                to_cells -= tallied * to_cells.sum(axis=1, keepdims=True)
+            return to_cells.reshape(log_cells.shape), to_bends, to_sources * scale
+
+        return (matrices[:, :size] @ sources[..., None])[..., 0], pullback
+
+    def _merged(self, matrix: Matrix) -> Array:
+        rest = [self._rest.astype(float) @ matrix] if self._rest.any() else []
+        return np.vstack([dense(matrix[self.rows]), *rest])

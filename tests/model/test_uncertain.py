@@ -1,0 +1,159 @@
+"""Uncertain inputs, against importance sampling from their priors."""
+
+import numpy as np
+import pytest
+from agreement import limit
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from binference import (
+    Background,
+    Basis,
+    Bins,
+    Dirichlet,
+    GammaRates,
+    Likelihoods,
+    PopulationModel,
+    Response,
+    Selection,
+    Systematic,
+)
+from binference.convergence import mcse
+from binference.samplers import HMC, NUTS, Cut
+
+BINS, ROWS, COUNTS = Bins.categories(2), np.array([[1, 0.3], [0.2, 1]]), np.array([40, 20])
+FOUND, INJECTED, TALLIES = np.array([8, 3]), 10, np.array([[7, 1], [1, 4], [0, 0], [2, 5]])
+MATRIX, SHIFTED = np.array([[0.6, 0.1], [0.2, 0.4]]), np.array([[0.5, 0.1], [0.2, 0.5]])
+N = 200_000
+
+
+def injections(mode, found=FOUND, n=INJECTED):
+    flags = (np.arange(n) < np.asarray(found)[:, None]).ravel()
+    return Selection.from_injections(np.repeat([0, 1], n), flags, BINS, mode)
+
+
+def tallied(tallies=TALLIES):
+    """A response from its tallies, whose last row holds the missed events."""
+    row, column = (np.repeat(each.ravel(), tallies.ravel()) for each in np.indices(tallies.shape))
+    measured = Bins(np.arange(len(tallies)))
+    return Response.from_events(column, row + 0.5, BINS, measured)
+
+
+def case(kind, rng):
+    """Return a model's arguments, and prior draws of its rows and efficiencies."""
+    if kind == "injections":
+        chance = rng.beta(FOUND + 0.5, INJECTED - FOUND + 0.5, (N, 2))
+        lk = Likelihoods(ROWS, weights=COUNTS, selection=injections("on_truth"))
+        return lk, None, ROWS * chance[:, None], chance
+    if kind == "response":
+        matrix = np.stack([rng.dirichlet(column + 1 / 4, N) for column in TALLIES.T], axis=-1)
+        lk = Likelihoods.from_binned(tallied(), [*COUNTS, 0])
+        return lk, None, matrix[:, :2], matrix[:, :3].sum(axis=1)
+    theta, (one, other) = rng.standard_normal((N, 1)), (MATRIX.sum(axis=0), SHIFTED.sum(axis=0))
+    chance = np.minimum(one * (other / one) ** theta, 1)
+    shape = np.maximum(MATRIX / one + theta[..., None] * (SHIFTED / other - MATRIX / one), 0)
+    lk = Likelihoods.from_binned(Response.from_matrix(MATRIX), COUNTS)
+    rows = shape / shape.sum(axis=1, keepdims=True) * chance[:, None]
+    return lk, Systematic("shift", Response.from_matrix(SHIFTED)), rows, chance
+
+
+def likelihood(rows, chance, first):
+    rho = np.stack([first, 1 - first], axis=-1)
+    mixed = (rows * rho[..., None, :]).sum(axis=-1) / (chance * rho).sum(axis=-1)[..., None]
+    return np.exp(np.log(mixed) @ COUNTS)
+
+
+def worst_z(result, first, weights):
+    """The largest error in the first two moments, with the noise of both sides."""
+    weights, scores = weights / weights.sum(), []
+    for power in (1, 2):
+        mean = weights @ (first - weights @ first * (power - 1)) ** power
+        own = (result.chains[..., 0] - weights @ first * (power - 1)) ** power
+        noise = weights**2 @ ((first - weights @ first * (power - 1)) ** power - mean) ** 2
+        scores.append(abs(own.mean() - mean) / np.sqrt(mcse(own) ** 2 + noise))
+    return max(scores)
+
+
+@pytest.mark.parametrize("kind", ["injections", "response", "systematic"])
+@pytest.mark.parametrize("engine", [HMC, pytest.param(NUTS, marks=pytest.mark.slow)])
+def test_the_joint_posterior_is_right_and_plugging_in_is_not(kind, engine, rng):
+    lk, systematics, rows, chance = case(kind, rng)
+    first = rng.beta(2, 2, N)
+    weights = likelihood(rows, chance, first)
+    model = PopulationModel(lk, Dirichlet(2), systematics=systematics)
+    result = engine(model, rng=rng).run(150)
+    assert worst_z(result, first, weights) < limit(12)
+    assert worst_z(HMC(model.fixed(), rng=rng).run(150), first, weights) > limit(12)
+    assert_allclose(result.assignment_probabilities().sum(axis=1), 1)
+    assert (result.realized_counts(5, rng).sum(axis=1) == COUNTS.sum()).all()
+    assert_allclose(sum(result.uncertainty_breakdown().covariances.values()), result.cov())
+
+
+@pytest.mark.parametrize("kind", ["injections", "systematic"])
+def test_the_cut_gives_each_selection_its_own_posterior(kind, rng):
+    selection, systematics = injections("on_measurement"), None
+    if kind == "systematic":
+        selection = Selection([0.8, 0.3], "on_measurement")
+        systematics = Systematic("depth", Selection([0.8, 0.45], "on_measurement"))
+    lk = Likelihoods(ROWS, weights=COUNTS, selection=selection)
+    model = PopulationModel(lk, Dirichlet(2), systematics=systematics)
+    with pytest.raises(ValueError, match="Cut"):
+        HMC(model)
+    result, grid = Cut(model, rng=rng).run(60), np.linspace(0, 1, 2001)[1:-1]
+    chances = result.nuisances["efficiency"][::60]
+    weights = likelihood(ROWS, chances[:, None], grid) * grid * (1 - grid)
+    exact = weights @ grid / weights.sum(axis=1)
+    for means, agrees in ((exact, True), (exact[::-1], False)):
+        offsets = (result.chains[..., 0] - means[:, None]) * (means - means.mean())[:, None]
+        assert (abs(offsets.mean()) < limit(2) * mcse(offsets)) == agrees
+    prior = stats.beta(3.5, 7.5) if kind == "injections" else stats.lognorm(np.log(1.5), 0, 0.3)
+    assert stats.kstest(chances[::2, 1], prior.cdf).statistic < 0.0101
+
+
+def everything(prior, rng):
+    bins, true = Bins.linear(0, 3, 3), rng.uniform(0, 3, 300)
+    basis, noise = Basis(bins, order=1), rng.normal(0, 0.4, 300)
+    response, up, down = (
+        Response.from_events(true, true + noise + shift, basis, Bins.linear(0, 3, 5))
+        for shift in (0, 0.1, -0.05)
+    )
+    selection = Selection.from_injections(true, noise < 0.2, bins, "on_truth")
+    sky, more = (Background.from_template([1, 1, 1, 1, n], count=4 * n) for n in (1, 2))
+    lk = Likelihoods.from_binned(response, [9, 0, 30, 20, 8], selection=selection, background=sky)
+    return PopulationModel(lk, prior, systematics=Systematic("scale", [up, more], down))
+
+
+@pytest.mark.parametrize("prior", [Dirichlet(1), GammaRates(2, 0.1)])
+@pytest.mark.parametrize("binned", [True, False])
+def test_gradients_match_finite_differences(prior, binned, rng):
+    lk = Likelihoods(
+        ROWS, weights=COUNTS, selection=injections("on_truth"), background=Background(0.1, count=3)
+    )
+    model = PopulationModel(lk, prior, systematics=Systematic("sky", Background(0.1, count=4)))
+    model = everything(prior, rng) if binned else model
+    x, steps = rng.normal(0, 0.3, model.ndim), 1e-6 * np.eye(model.ndim)
+    ahead, behind = (model.log_density_unconstrained(x + step) for step in (steps, -steps))
+    gradient = model.log_density_unconstrained_and_grad(x)[1]
+    assert_allclose(gradient, (ahead - behind) / 2e-6, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["on_truth", "on_measurement", "response"])
+def test_intervals_cover_where_plugging_in_does_not(kind, rng):
+    matrix, n_runs, covered = np.array([[0.6, 0.1], [0.2, 0.4]]), 30, np.zeros(2)
+    for _ in range(n_runs):
+        first, chance = rng.uniform(0.3, 0.7), matrix.sum(axis=0)
+        counts = rng.poisson(1e5 * matrix @ [first, 1 - first])
+        if kind == "response":
+            columns = np.vstack([matrix, 1 - chance]).T
+            lk = Likelihoods.from_binned(tallied(rng.multinomial(100, columns).T), counts)
+        else:
+            rows = matrix / chance if kind == "on_truth" else matrix
+            selection = injections(kind, rng.binomial(400, chance), 400)
+            lk = Likelihoods(rows, weights=counts, selection=selection)
+        model = PopulationModel(lk, Dirichlet(1))
+        for k, each in enumerate((model, model.fixed())):
+            lower, upper = (Cut if each.cut else HMC)(each, rng=rng).run(20).interval(0.95)[:, 0]
+            covered[k] += lower < first < upper
+    print(kind, covered / n_runs)
+    assert covered[0] >= stats.binom.ppf(1e-4, n_runs, 0.95) > covered[1]
