@@ -157,3 +157,20 @@ def test_intervals_cover_where_plugging_in_does_not(kind, rng):
             covered[k] += lower < first < upper
     print(kind, covered / n_runs)
     assert covered[0] >= stats.binom.ppf(1e-4, n_runs, 0.95) > covered[1]
+
+
+def test_pair_moves_keep_the_prior_split_of_identical_columns(rng):
+    lk = Likelihoods([[1, 1]], weights=[300], selection=injections("on_truth"))
+    result = HMC(PopulationModel(lk, Dirichlet([0.3, 0.6])), rng=rng).run(100)
+    assert result.info["n_pairs"]
+    first = result.chains[..., 0]
+    assert abs(first.mean() - 1 / 3) < limit(1) * mcse(first) < abs(first.mean() - 0.4)
+
+
+def test_a_guard_that_the_unused_counts_rule_out_is_left_out():
+    matrix = np.zeros((4, 3))
+    matrix[1:3, 1:] = [[0.9, 0.001], [0.1, 0.9]]
+    response = Response.from_matrix(matrix, Bins([0, 1]), Bins([0, 1, 2]), flow=True)
+    for unused, n_guards in ((20, 0), (5000, 1), (np.nan, 1)):
+        lk = Likelihoods.from_binned(response, [100, unused], use=[True, False])
+        assert len(lk.backgrounds) == n_guards

@@ -32,7 +32,7 @@ class Systematic:
     --------
     >>> from binference import Likelihoods, Selection, infer
     >>> nominal, up = Selection([0.8, 0.4], "on_truth"), Selection([0.8, 0.5], "on_truth")
-    >>> lk = Likelihoods(np.eye(2), weights=[8000, 4000], selection=nominal)
+    >>> lk = Likelihoods([[1, 0], [0, 1]], weights=[8000, 4000], selection=nominal)
     >>> infer(lk, systematics=Systematic("depth", up), rng=0).std.round(1)
     array([0.1, 0.1])
     """

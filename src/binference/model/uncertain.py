@@ -29,7 +29,7 @@ class Chance(NamedTuple):
     hits: Array
     misses: Array
     nominal: Array
-    index: Array
+    index: Array  # type: ignore[assignment]
 
 
 class Factors(NamedTuple):

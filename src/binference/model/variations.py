@@ -45,7 +45,7 @@ class Variations:
     def __call__(self, systematics: Sequence[Systematic]) -> Change:
         """Return the changes that `bends` weights, stacked."""
         ups = [self._change(part.name, part.up) for part in systematics]
-        downs = [part.down and self._change(part.name, part.down) for part in systematics]
+        downs = [self._change(part.name, part.down) if part.down else None for part in systematics]
         stacked = []
         for field, none in enumerate(self._change("", ())):
             up = np.reshape([change[field] for change in ups], (len(ups), *none.shape))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -12,11 +13,30 @@ from binference.model.coordinates import rates_of
 from binference.model.joint import Joint, joint_term, on_rates
 from binference.model.whitening import JointCoordinates
 from binference.rows.surrogate import Surrogate
+from binference.rows.term import Term
 from binference.samplers.dynamics import Metric, State, choose, metropolis, trajectory
 from binference.samplers.target import Target
+from binference.samplers.transfer import Transfer
 
 MAX_CELLS = 30_000  # of a tallied response; warm-up keeps some thousand copies of them
 _SEARCH, _SEARCH_STEPS = 40, 5
+
+
+class _JointTransfer(Transfer):
+    """The same moves, made before whitening, which mixes a pair with all other coordinates."""
+
+    def __init__(self, nominal: Transfer, coordinates: JointCoordinates) -> None:
+        plain = SimpleNamespace(chart=coordinates.chart, unfold=lambda y: (y, 0), fold=np.asarray)
+        vars(self).update(vars(nominal), _coordinates=plain)
+        self._joint = coordinates
+
+    def shortened(self, covariance: Array) -> Array:
+        """Return `covariance` as it is: no axis of it belongs to a pair."""
+        return covariance
+
+    def __call__(self, term: Term, x: Array, n_moves: int, rng: np.random.Generator) -> Array:
+        """Make `n_moves` moves in each chain."""
+        return self._joint.fold(super().__call__(term, self._joint.unfold(x)[0], n_moves, rng))
 
 
 class JointTarget(Target):
@@ -41,7 +61,7 @@ class JointTarget(Target):
         self._joint = JointCoordinates(Joint(*arguments), base, centre.curvature)
         self._joint.chart = Joint(*arguments, model.held)
         self.coordinates = self._joint  # type: ignore[assignment]
-        self.transfer._coordinates = self.coordinates
+        self.transfer = _JointTransfer(self.transfer, self._joint)
         self._levels, self._errors, self._to_values = np.zeros(1), np.zeros(1), np.ones((1, 1))
         if model.held is not None:
             self._find_centres(len(model.held), rng)
@@ -49,6 +69,10 @@ class JointTarget(Target):
     def value(self, x: Array) -> Array:
         """Return the log density under the surrogate, on a scale that chains can share."""
         return super().value(x) - np.resize(self._levels, len(x))
+
+    def force(self, x: Array) -> Array:
+        """Return its gradient, or NaN, which rejects the move, if it is not clear for which chains."""
+        return np.full_like(x, np.nan) if len(x) % len(self._levels) else super().force(x)
 
     def parameters(self, x: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Return the prior's hyperparameters, and the parameters of the inputs, by name."""
@@ -89,7 +113,8 @@ class JointTarget(Target):
                 self._follow_centres()
                 state, path = State.at(self, np.zeros_like(coordinates.centres)), []
                 for _ in range(length):
-                    end, error = trajectory(self, state, metric, steps, _SEARCH_STEPS, rng)
+                    momentum = rng.standard_normal(state.x.shape)
+                    end, _, error = trajectory(self, state, momentum, metric, steps, _SEARCH_STEPS)
                     state = choose(metropolis(-error, rng), end, state)
                     steps = np.minimum(0.4, steps * np.where(error < 1, 1.3, 0.5))
                     path.append(state.x)

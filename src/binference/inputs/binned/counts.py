@@ -71,7 +71,9 @@ class FromBinned(Convertible):
             raise TypeError(f"from_binned takes no {given[0]}: its rows are the measured bins.")
         bins = response.measured_bins
         use = _read_use(use, bins)
+        complete = counts is None or np.isfinite(bins.per_bin(counts, "counts")).all()
         counts, total = _read_counts(counts, values, bins, use)
+        guards = _possible_guards(response, use, (total - counts.sum()) * complete) if guard else {}
         if not options.get("fractional_weights"):
             counts = _whole_counts(counts, bins)
         rows = np.flatnonzero(counts)
@@ -83,7 +85,7 @@ class FromBinned(Convertible):
         selection = efficiency.replaced_by(further) or efficiency
         backgrounds = [
             part
-            for background in _all_backgrounds(response, options.pop("background", None), guard)
+            for background in _all_backgrounds(response, options.pop("background", None), guards)
             for part in background.on_measured(bins, use, rows)
         ]
         if not options.get("drop_empty"):
@@ -149,7 +151,22 @@ def _whole_counts(counts: Array, bins: Bins) -> Array:
     return np.rint(counts)
 
 
-def _all_backgrounds(response: Response, background: Any, guard: bool) -> list[BinnedBackground]:
+def _possible_guards(response: Response, use: Array, n_unused: float) -> dict[str, Array]:
+    """Leave out guards that could not put one count in use, even if all unused ones were theirs.
+
+    A free count would let the far tail of such a guard take counts from the nearest true bin.
+    """
+    most = n_unused + 3 * np.sqrt(n_unused + 1)
+    return {
+        name: template
+        for name, template in response.guards.items()
+        if n_unused < 1 or most * template[use].sum() >= template[~use].sum()
+    }
+
+
+def _all_backgrounds(
+    response: Response, background: Any, guards: dict[str, Array]
+) -> list[BinnedBackground]:
     """Return the user's backgrounds, and those of the response that they do not replace."""
     if background is None:
         background = []
@@ -162,7 +179,7 @@ def _all_backgrounds(response: Response, background: Any, guard: bool) -> list[B
     names = [part.name for part in given]
     if len(set(names)) < len(names):
         raise ValueError(f"background has repeated names: {names}. Give each its own name=.")
-    own = (response.guards if guard else {}) | {"fakes": response.fakes}
+    own = guards | {"fakes": response.fakes}
     return given + [
         Background.from_template(template, name=name)
         for name, template in own.items()

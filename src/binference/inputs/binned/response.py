@@ -118,7 +118,8 @@ class Response:
         kept = values[rows]
         guards = {}
         if flow and basis.cells.ordered:
-            guards = guard_columns(_flow_sides(basis.cells), kept)
+            sides = _flow_sides(basis.cells)
+            guards = guard_columns(sides, kept * sides.any(axis=1))
         kept = kept[:, columns]
         if scale == "probability":
             kept = _as_probabilities(kept, basis.cells)
