@@ -143,7 +143,7 @@ def test_intervals_cover_where_plugging_in_does_not(kind, rng):
     matrix, n_runs, covered = np.array([[0.6, 0.1], [0.2, 0.4]]), 30, np.zeros(2)
     for _ in range(n_runs):
         first, chance = rng.uniform(0.3, 0.7), matrix.sum(axis=0)
-        counts = rng.poisson(1e5 * matrix @ [first, 1 - first])
+        counts = rng.poisson((1e4 if kind == "response" else 1e5) * matrix @ [first, 1 - first])
         if kind == "response":
             columns = np.vstack([matrix, 1 - chance]).T
             lk = Likelihoods.from_binned(tallied(rng.multinomial(100, columns).T), counts)

@@ -71,7 +71,7 @@ class JointTarget(Target):
         return super().value(x) - np.resize(self._levels, len(x))
 
     def force(self, x: Array) -> Array:
-        """Return its gradient, or NaN, which rejects the move, if it is not clear for which chains."""
+        """Return its gradient, or NaN, which rejects the move, for only some of the chains."""
         return np.full_like(x, np.nan) if len(x) % len(self._levels) else super().force(x)
 
     def parameters(self, x: Array) -> tuple[dict[str, Array], dict[str, Array]]:
