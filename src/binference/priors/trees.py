@@ -135,7 +135,7 @@ class DirichletTree(PopulationPrior):
         ----------
         groups : dict, Series or DataFrame
             The unit of each category. For nested units, a tuple of names or a row of the frame,
-            with the outermost first; missing names are skipped. A frame's index holds the categories.
+            outermost first; missing names are skipped. A frame's index holds the categories.
         alpha : float or mapping from name to float, optional
             The concentration of each outermost unit. By default one over their number, which adds
             one pseudo-object in all.
@@ -222,7 +222,8 @@ class PolyaTree(PopulationPrior):
                 "categories, or LogisticRandomWalk on a grid."
             )
         order, masses = np.argsort(basis.grid_index), base_masses(self.base, bins) @ basis.shares
-        levels, ends = [], np.array([[0], [basis.size]])
+        levels: list[Array] = []
+        ends = np.array([[0], [basis.size]])
         while not levels or ends.size:
             start, stop = ends[:, ends[1] - ends[0] > 1]
             cut = (start + stop) // 2
@@ -273,8 +274,9 @@ def _find(leaves: list[Any], bins: Bins, name: str) -> Array:
     """Return the numbers of the bins that `leaves` name, which must be all of them, once each."""
     refuse_repeats(leaves, name)
     numbered = all(isinstance(leaf, Integral) for leaf in leaves)
-    by_label = bins.labels and (not numbered or any(isinstance(x, Integral) for x in bins.labels))
-    number = {label: k for k, label in enumerate(bins.labels if by_label else range(bins.K))}
+    labels = bins.labels or ()
+    by_label = labels and (not numbered or any(isinstance(x, Integral) for x in labels))
+    number = {label: k for k, label in enumerate(labels if by_label else range(bins.K))}
     if unknown := [leaf for leaf in leaves if leaf not in number]:
         raise ValueError(
             f"{name} holds {first_labels(unknown)}, but the bins are {first_labels(list(number))}."
