@@ -14,6 +14,8 @@ from binference.samplers.target import Target
 
 K = 5
 BINS = bi.Bins([0, 1, 2, 3.5, 4, 5])
+# The default mean of log rates follows the selection, so these are given one.
+RATES = {"rates": True, "level_scale": 1, "mean": np.zeros(K)}
 ON_BINS_ONLY = {
     "stick": bi.GeneralizedDirichlet([0.7, 2, 1, 3], [4, 1, 2, 0.8], order=[2, 0, 1, 4, 3]),
     "tree": bi.DirichletTree([[0, [3, 1]], [4, 2]], [[1, 2], 0.8, 30, [1, 3]]),
@@ -30,9 +32,9 @@ PRIORS = ON_BINS_ONLY | {
     "normal": bi.LogisticNormal(),
     "walk": bi.LogisticRandomWalk(2, scale=bi.HalfNormal(1)),
     "process": bi.LogisticGP(),
-    "normal-rates": bi.LogisticNormal(scale=bi.HalfNormal(0.5), rates=True, level_scale=1),
-    "walk-rates": bi.LogisticRandomWalk(1, scale=bi.HalfNormal(0.5), rates=True, level_scale=1),
-    "process-rates": bi.LogisticGP(amplitude=bi.HalfNormal(0.5), rates=True, level_scale=1),
+    "normal-rates": bi.LogisticNormal(scale=bi.HalfNormal(0.5), **RATES),
+    "walk-rates": bi.LogisticRandomWalk(1, scale=bi.HalfNormal(0.5), **RATES),
+    "process-rates": bi.LogisticGP(amplitude=bi.HalfNormal(0.5), **RATES),
 }
 CONJUGATE = [name for name, prior in PRIORS.items() if prior.bind(BINS).conjugate]
 
