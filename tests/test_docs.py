@@ -37,3 +37,8 @@ def test_the_readme_runs():
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
 def test_every_block_of_a_page_runs(page):
     assert run_page(page) == page.read_text(encoding="utf-8").count("```python")
+
+
+def test_the_example_script_is_the_readmes_example():
+    block = PYTHON_BLOCK.search((ROOT / "README.md").read_text(encoding="utf-8"))[1]
+    assert (ROOT / "examples" / "quickstart.py").read_text(encoding="utf-8").endswith(block)

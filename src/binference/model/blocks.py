@@ -145,6 +145,7 @@ def _with_free_total(frame: Frame, total: float) -> Frame:
         squares.joined([frame.precision, np.array([TOTAL_EXPONENT])]),
         np.append(frame.exponents, TOTAL_EXPONENT),
         frame.n_exchangeable,
+        frame.n_informed,
     )
 
 

@@ -58,6 +58,7 @@ class Coordinates:
         self.n_exchangeable = frames[0].n_exchangeable
         y = np.concatenate([frame.start for frame in frames])
         precision = _data_precision(self.chart, y, centre.curvature)
+        precision = squares.scaled(precision, np.arange(len(y)) >= frames[0].n_informed)
         precision += squares.like(squares.joined([frame.precision for frame in frames]), precision)
         covariance = squares.inverse(precision)
 
@@ -70,7 +71,6 @@ class Coordinates:
         counts = np.exp(y[soft])
         knee = np.maximum(0.7 * counts * conditional**0.75 * marginal**0.25, 1.0)
         self._softplus = SoftPlus(knee, self.exponents[soft], counts)
-        self.folded = self._softplus.folded
         self.start = self.fold(y)
         self.covariance = squares.scaled(covariance, 1 / self.stretched(self.start)[1])
         extreme = (

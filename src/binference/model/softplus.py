@@ -33,7 +33,7 @@ class SoftPlus:
 
     def __init__(self, knee: Array, exponents: Array, counts: Array) -> None:
         exponents = np.minimum(exponents, 1)
-        self.folded = bool((exponents < 1).any())
+        self._folded = bool((exponents < 1).any())
         onset = np.log(exponents) + np.minimum(0, np.log(counts / knee))
         double = _Constants(np.log(knee), 1 / exponents - 1, onset)
         with np.errstate(over="ignore"):
@@ -47,7 +47,7 @@ class SoftPlus:
         y = np.log(soft) + log_knee
         stretch = sigmoid / soft
         bend = 1 - sigmoid - stretch
-        if not self.folded:
+        if not self._folded:
             return y, stretch, bend
         soft, sigmoid = _softplus(onset - x)
         tail = depth * sigmoid
@@ -61,7 +61,7 @@ class SoftPlus:
         inner = np.maximum(level, -_ASYMPTOTE)
         count = np.exp(inner)
         x = count + np.log(-np.expm1(-count)) + (level - inner)
-        if not self.folded:
+        if not self._folded:
             return x
         lowest = np.maximum(x, (level + depth * onset) / (1 + depth))
         guess = np.minimum(0, onset + np.log(depth / (1 + np.abs(level)) + 1e-300))

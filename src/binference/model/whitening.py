@@ -41,7 +41,7 @@ class JointCoordinates:
     def __init__(self, chart: Joint, base: Coordinates, curvature: Array) -> None:
         self.chart, self._base, inputs = chart, base, chart.inputs
         self.dtype, self.n_exchangeable = base.dtype, base.n_exchangeable
-        self.exponents, self.folded = base.exponents, base.folded
+        self.exponents = base.exponents
         shapes = inputs.concentrations
         self._softplus = SoftPlus(np.sqrt(np.maximum(shapes, 1)), shapes, np.maximum(shapes, 1))
         cells = self._softplus.inverse(digamma(shapes))

@@ -111,4 +111,7 @@ class BoundGamma(ConjugatePrior):
         return conjugate.dirichlet_posterior(self.shape, counts), rate
 
     def _log_density(self, value: Array) -> Array:
-        return xlogy(self.shape - 1, value).sum(axis=-1) - value @ self.rate + self.log_constant
+        powers = xlogy(self.shape - 1, value)
+        # At a corner where one factor is zero and another infinite, the zero decides.
+        powers = np.where((powers == -np.inf).any(axis=-1, keepdims=True), -np.inf, powers)
+        return powers.sum(axis=-1) - value @ self.rate + self.log_constant
