@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from binference._types import Array
-from binference.priors.base import Chart, Pullback
+from binference.priors.base import Chart, Pullback, slices
 from binference.priors.kernel import KernelPrior
 from binference.priors.simplex import log_sum, through_normalisation
 
@@ -152,8 +151,3 @@ class Product:
 def product(charts: Sequence[Chart]) -> Chart:
     """Return the charts as one."""
     return charts[0] if len(charts) == 1 else Product(charts)
-
-
-def slices(sizes: Sequence[int]) -> list[slice]:
-    """Return consecutive slices of the given sizes."""
-    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

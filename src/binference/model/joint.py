@@ -9,11 +9,10 @@ import numpy as np
 from scipy.special import softmax
 
 from binference._types import Array
-from binference.model.charts import slices
 from binference.model.coordinates import rates_of
 from binference.model.layout import Layout
 from binference.model.uncertain import UncertainInputs
-from binference.priors.base import Chart, Pullback
+from binference.priors.base import Chart, Pullback, slices
 from binference.priors.simplex import log_sum
 from binference.rows.term import Design, FixedRows
 

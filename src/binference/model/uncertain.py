@@ -13,10 +13,10 @@ from binference.inputs import Likelihoods
 from binference.inputs.background import BinnedBackground
 from binference.inputs.binned.response import Response
 from binference.inputs.systematics import Systematic
-from binference.model.charts import slices
 from binference.model.folding import Folding
 from binference.model.layout import Layout
 from binference.model.variations import Variations, bends
+from binference.priors.base import slices
 
 TRUTH, MEASUREMENT, RESPONSE = "injections on_truth", "injections on_measurement", "response"
 _RECORDED = ("efficiency", "tilt", "background", "folded", "response matrix")

@@ -9,7 +9,7 @@ import numpy as np
 from binference._types import Array
 from binference.model import squares
 from binference.model.blocks import BARRIER, Block
-from binference.model.charts import slices
+from binference.priors.base import slices
 from binference.rows.term import Expansion, FixedRows
 
 _MAX_STEPS = 60

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -275,3 +276,8 @@ def brief(value: Any) -> str:
         text = repr(value.tolist() if isinstance(value, np.ndarray) else value)
         return text if len(text) <= 40 and "\n" not in text else f"<{len(value)} entries>"
     return repr(value)
+
+
+def slices(sizes: Sequence[int]) -> list[slice]:
+    """Return consecutive slices of the given sizes."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

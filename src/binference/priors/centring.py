@@ -39,7 +39,8 @@ class CentredChart:
         self.shift = np.log(_COUNT) - fit.u
         variances = np.exp(2 * groups.log_scales(fit.u)[0])
         self.modes, coefficients = groups.modes.copy(), fit.coefficients.copy()
-        self._precision, couplings = np.zeros(groups.n_modes), []
+        self._precision = np.zeros(groups.n_modes)
+        couplings: list[tuple[slice, Array]] = []
         information = fit.information
         for group, own in zip(groups.groups[::-1], groups.own_modes[::-1], strict=True):
             modes = self.modes[own]

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 import numpy as np
 
 from binference._types import Array
-from binference.priors.base import Pullback
+from binference.priors.base import Pullback, slices
 from binference.priors.hyperpriors import Fixed, Hyperprior
 
 Spectrum: TypeAlias = Callable[[Array], tuple[Array, Pullback]]
@@ -106,8 +105,3 @@ class Groups:
     def named(self, u: Array) -> dict[str, Array]:
         """Return the hyperparameters, by name."""
         return {name: np.exp(u[..., k], dtype=float) for k, name in enumerate(self.names)}
-
-
-def slices(sizes: Sequence[int]) -> list[slice]:
-    """Return consecutive slices of the given sizes."""
-    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

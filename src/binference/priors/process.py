@@ -86,7 +86,7 @@ class LogisticGP(LogisticPrior):
         support.bins.require_ordered("LogisticGP")
         edges = support.bins.u_edges
         given = zip(self._per_axis("length_scale", len(edges)), edges, strict=True)
-        lengths = [length or _default_length(axis) for length, axis in given]
+        lengths: list[Any] = [length or _default_length(axis) for length, axis in given]
         if any(isinstance(length, Hyperprior) for length in lengths):
             return [self._sines(support, lengths)]
         axes = zip(support.basis.knots, knot_indices(support), lengths, strict=True)

@@ -49,8 +49,8 @@ class LogisticRandomWalk(LogisticPrior):
     >>> measured = np.random.default_rng(0).normal(1.5, 0.5, 2000)
     >>> data = Likelihoods.from_gaussian(measured, 0.3, Bins.linear(0, 3, 15))
     >>> result = infer(data, LogisticRandomWalk(roughness=True), rng=0)
-    >>> int(result.mean.argmax()), sorted(result.hyperparameters)
-    (7, ['roughness', 'scale'])
+    >>> round(float(result.mean @ data.bins.centers), 1), sorted(result.hyperparameters)
+    (1.5, ['roughness', 'scale'])
     """
 
     order: int = 2

@@ -8,9 +8,9 @@ import numpy as np
 
 from binference._types import Array
 from binference.model import PopulationModel, squares
-from binference.model.charts import slices
 from binference.model.coordinates import Coordinates, rates_of
 from binference.optimize.centre import find_centre
+from binference.priors.base import slices
 from binference.rows.surrogate import Surrogate
 from binference.rows.term import DENSE_LIMIT, FixedRows
 from binference.samplers.transfer import Transfer
