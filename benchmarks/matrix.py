@@ -28,7 +28,7 @@ PRIORS = {
     "LogisticRandomWalk": binference.LogisticRandomWalk(),
 }
 CUT_OFF = 3.0
-LONGEST = 6.0  # seconds, for any one fit
+LONGEST = 20.0  # seconds, for any one fit
 REPEAT_SECONDS = 0.5
 MAX_REPEATS = 3
 

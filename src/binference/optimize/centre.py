@@ -56,8 +56,13 @@ def _start(term: FixedRows, blocks: Sequence[Block]) -> Array:
     enough = max(5000, 100 * term.size)
     if len(term.rows) > 3 * enough:
         return find_centre(term.thinned(max(enough, len(term.rows) // 12)), blocks)[0].rates
+    return rough_centre(term, blocks)
+
+
+def rough_centre(term: FixedRows, blocks: Sequence[Block]) -> Array:
+    """Return the rates after five steps of EM from a flat start."""
     rates = np.full(term.size, term.total / term.size + BARRIER)
-    for _ in range(5):  # EM
+    for _ in range(5):
         pull = _pull(blocks, rates)[0]
         rates = (rates * term.gradient(rates) + np.maximum(pull, 0) + 1e-3 * rates) / (
             1 + np.maximum(-pull, 0) / rates

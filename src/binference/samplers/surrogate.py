@@ -40,6 +40,10 @@ class SurrogateSampler(Sampler):
     The arguments are those of `HMC`.
     """
 
+    n_warmup: int
+    target_accept: float
+    surrogate_rows: int | None
+
     @abstractmethod
     def _transition(self) -> Transition: ...
 
