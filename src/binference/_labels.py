@@ -23,6 +23,33 @@ def axis_labels(obj: Any, axis: int) -> Array | None:
     return None if index is None else np.array(index)
 
 
+def order_coordinates(points: Any, names: Sequence[Any]) -> Any:
+    """Return `points` with their last axis in the order of `names`, if those label it."""
+    labels = axis_labels(points, -1) if len(names) > 1 else None
+    if labels is None or not _shuffles(labels, names):
+        return points
+    return points.loc[..., list(names)]
+
+
+def order_axes(grid: Any, names: Sequence[Any]) -> Any:
+    """Return values on a `grid` with their dimensions or index levels in the order of `names`."""
+    if hasattr(grid, "dims"):
+        return grid.transpose(..., *names) if set(names) <= set(grid.dims) else grid
+    if hasattr(grid, "iloc"):
+        if _shuffles([index.name for index in grid.axes], names):
+            return grid.T
+        if _shuffles(grid.axes[-1].names, names):
+            return grid.set_axis(grid.axes[-1].reorder_levels(names), axis=grid.ndim - 1)
+    return grid
+
+
+def _shuffles(labels: Any, names: Sequence[Any]) -> bool:
+    """Whether `labels` are the `names` of all axes, in another order."""
+    if len(labels) != len(names) or None in names:
+        return False
+    return set(labels) == set(names) and list(labels) != list(names)
+
+
 def plain_labels(labels: Iterable[Any]) -> list[Any]:
     """Return labels as a list, with NumPy's numbers and strings turned into Python's."""
     if isinstance(labels, np.ndarray) and labels.dtype.kind in "biufU":

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from binference._checks import as_count, as_float, frozen
-from binference._labels import first_labels, plain_labels, refuse_repeats
+from binference._labels import first_labels, order_coordinates, plain_labels, refuse_repeats
 from binference._types import Array, Matrix
 from binference.bins.edges import Locator, as_mask, as_monotone, check_cells, span_text, subdivide
 from binference.bins.measure import Measure
@@ -277,7 +277,7 @@ class Bins:
             labels = np.asarray(values, dtype=object)
             found = [position.get(label, -1) for label in labels.flat]
             return np.array(found, np.intp).reshape(labels.shape)
-        z = as_float(values, "values")
+        z = as_float(order_coordinates(values, self.names), "values")
         if self.ndim > 1 and z.shape[-1:] != (self.ndim,):
             raise ValueError(
                 f"values must have shape (..., {self.ndim}) on this grid, not {z.shape}. "

@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from binference._checks import as_choice, as_float, frozen, refuse
-from binference._labels import axis_labels
+from binference._labels import axis_labels, match_labels, order_axes
 from binference._types import Array, Matrix
 from binference.bins.bins import Bins
 from binference.bins.edges import Locator, as_monotone
-from binference.bins.per_bin import bin_order, shape_hint
+from binference.bins.per_bin import bin_order, in_grid_order, shape_hint
 from binference.bins.quadrature import average, evaluate
 
 
@@ -207,6 +207,10 @@ class Distribution(Density):
         given = dict(zip(keys, getattr(value, "args", ()), strict=False))
         given |= getattr(value, "kwds", {})
         parameters = {key: np.array(as_float(entry, name)) for key, entry in given.items()}
+        labelled = {k: ids for k in given if (ids := axis_labels(given[k], 0)) is not None}
+        for key, ids in labelled.items():
+            order = match_labels(ids, next(iter(labelled.values())), f"The {key} of {name}")
+            parameters[key] = parameters[key][order]
         if any(entry.ndim for entry in parameters.values()):
             columns = np.broadcast_arrays(*(entry.ravel() for entry in parameters.values()))
             parameters = dict(zip(parameters, columns, strict=True))
@@ -357,6 +361,7 @@ def _from_list(values: Any, bins: Bins | None, name: str) -> Density:
 
 
 def _from_values(value: Any, bins: Bins, representation: str | None, name: str) -> Density:
+    value = order_axes(value, bins.names)
     shape = () if isinstance(value, Mapping) else as_float(value, name).shape
     named = set(getattr(value, "dims", ())) == set(bins.names) != set()
     if len(shape) < 2 or shape == bins.shape or named:
@@ -364,7 +369,7 @@ def _from_values(value: Any, bins: Bins, representation: str | None, name: str) 
     elif shape[1:] == (bins.K,) or (not bins.ordered and axis_labels(value, 1) is not None):
         values = as_float(value, name).take(bin_order(bins, axis_labels(value, 1), name), axis=1)
     elif shape[1:] == bins.shape:
-        values = bins.flatten(as_float(value, name))
+        values = bins.flatten(in_grid_order(bins, value, name))
     else:
         hint = shape_hint(bins, shape) or shape_hint(bins, shape[1:])
         raise ValueError(

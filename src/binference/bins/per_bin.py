@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from binference._checks import as_float
-from binference._labels import axis_labels, first_labels, match_labels, numeric_labels, plain_labels
+from binference._labels import (
+    axis_labels,
+    first_labels,
+    match_labels,
+    numeric_labels,
+    order_axes,
+    plain_labels,
+)
 from binference._types import Array
 
 if TYPE_CHECKING:
@@ -23,8 +30,7 @@ def per_bin(bins: Bins, values: Any, name: str) -> Array:
         if array.ndim != 1:
             raise ValueError(f"{name} must hold one number for each label.")
         return array[bin_order(bins, list(values), name, strict=True)]
-    if set(getattr(values, "dims", ())) == set(bins.names) != set():
-        values = values.transpose(*bins.names)
+    values = order_axes(values, bins.names)
     array = as_float(values, name)
     if array.ndim == 0:
         return np.full(bins.K, array)
@@ -38,10 +44,16 @@ def per_bin(bins: Bins, values: Any, name: str) -> Array:
             f"{name} must have one value for each of the {bins.K} bins, but has shape "
             f"{array.shape}.{shape_hint(bins, array.shape)}"
         )
-    for axis, edges in enumerate(bins.edges):
+    return bins.flatten(in_grid_order(bins, values, name))
+
+
+def in_grid_order(bins: Bins, values: Any, name: str) -> Array:
+    """Return `values`, of shape (..., *bins.shape), with labelled axes in the order of the bins."""
+    array = as_float(values, name)
+    for axis, edges in enumerate(bins.edges, -bins.ndim):
         if (labels := axis_labels(values, axis)) is not None:
             array = array.take(bin_order(type(bins)(edges), labels, name), axis)
-    return bins.flatten(array)
+    return array
 
 
 def shape_hint(bins: Bins, shape: tuple[int, ...]) -> str:

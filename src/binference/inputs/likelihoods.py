@@ -164,8 +164,8 @@ class Likelihoods(
             parts.append(f"{len(self._dropped)} dropped")
         return f"Likelihoods({', '.join(parts)})"
 
-    def subset(self, index: Any) -> Self:
-        """Return the objects at `index`, with their ids; ``lk[index]`` does the same.
+    def subset(self, idx: Any) -> Self:
+        """Return the objects at the positions `idx`, with their ids; ``lk[idx]`` does the same.
 
         Examples
         --------
@@ -173,7 +173,7 @@ class Likelihoods(
         array([1, 2])
         """
         new = copy(self)
-        new._keep(as_positions(index, self.N, self._labels))
+        new._keep(as_positions(idx, self.N, self._labels))
         return new._sealed()
 
     def compress(self, decimals: int | None = None) -> Self:

@@ -76,7 +76,13 @@ def as_positions(index: Any, n: int, ids: Array | None) -> Array:
         index = index[0]
     if getattr(index, "dtype", None) == bool:  # noqa: E721
         index = align(index, ids, "the index")
-    positions = np.atleast_1d(np.arange(n)[index])
+    try:
+        positions = np.atleast_1d(np.arange(n)[index])
+    except IndexError as error:
+        raise IndexError(
+            f"Objects are picked by position or by a boolean mask ({error}). To pick them by id, "
+            "pass np.isin(ids, wanted)."
+        ) from None
     if positions.ndim != 1:
         raise IndexError(f"The index must have one dimension, not shape {positions.shape}.")
     return positions

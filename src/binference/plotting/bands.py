@@ -41,6 +41,8 @@ class Bands(NamedTuple):
 
 def population(bins: Bins, bands: Bands, overlays: dict[str, Array], ax: Any = None) -> Any:
     """Draw `bands`, and the curves "truth" and "stack" among `overlays`; return the axes."""
+    if bands.quantity != "rates":
+        overlays = {name: _among_seen(bins, bands, values) for name, values in overlays.items()}
     if not bins.ordered:
         return _bars(bins, bands, overlays, axes(ax, (6.4, min(30, 1.6 + 0.22 * bins.K))))
     if bins.ndim == 1:
@@ -48,6 +50,13 @@ def population(bins: Bins, bands: Bands, overlays: dict[str, Array], ax: Any = N
     if bins.ndim > 2 or overlays:
         raise ValueError("Only 1-D bins, categories and 2-D grids without overlays can be drawn.")
     return _image(bins, bands, axes(ax, (5.6, 4.4)))
+
+
+def _among_seen(bins: Bins, bands: Bands, values: Array) -> Array:
+    """Rescale fractions or densities as the fit's are: to their total in the bins that are seen."""
+    masses = values * bins.volumes if bands.quantity == "density" else values
+    seen = np.nansum(masses[~bands.unknown])
+    return values * (np.nansum(masses) / seen) if seen > 0 else values
 
 
 def _steps(bins: Bins, bands: Bands, overlays: dict[str, Array], ax: Any) -> Any:
@@ -69,7 +78,7 @@ def _steps(bins: Bins, bands: Bands, overlays: dict[str, Array], ax: Any) -> Any
     ax.set_ylabel(_LABELS[bands.quantity])
     if ax.get_yscale() == "linear":
         ax.set_ylim(bottom=0, auto=None)
-    ax.legend(frameon=False)
+    ax.legend(edgecolor="none", fontsize="small")
     return ax
 
 
@@ -90,7 +99,7 @@ def _bars(bins: Bins, bands: Bands, overlays: dict[str, Array], ax: Any) -> Any:
     named = row[:: 1 + bins.K // 130]
     ax.set_yticks(named, [plain(bins.describe(k)) for k in named])
     ax.set(xlabel=_LABELS[bands.quantity], ylim=(bins.K - 0.4, -0.6))
-    ax.legend(frameon=False)
+    ax.legend(edgecolor="none", fontsize="small")
     return ax
 
 

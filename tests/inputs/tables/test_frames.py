@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from binference.bins import Bins
-from binference.inputs import Likelihoods
+from binference.inputs import Likelihoods, Response
 
 BINS = Bins.linear(0, 1, 4)
 
@@ -96,3 +96,34 @@ def test_healthy_frames_are_not_mistaken_for_misread_ones(n, k, rng):
         counts = rng.multinomial(100, np.ones(k) / k, n)
         for rows in rng.dirichlet(np.ones(k), n), smooth, counts, np.eye(k)[np.arange(n) % k]:
             assert n == Likelihoods(pd.DataFrame(rows)).N
+
+
+def test_posteriors_that_gained_or_lost_a_column_are_refused(rng):
+    table = pd.DataFrame(rng.dirichlet(np.ones(4), 30).round(4), columns=list("abcd"))
+    for extra in np.arange(30) % 4 // 3, rng.uniform(0, 0.1, 30):
+        with pytest.raises(ValueError, match="other columns sum to one"):
+            Likelihoods.from_table(table.assign(extra=extra), interim="flat")
+    with pytest.raises(ValueError, match="without index_col"):
+        Likelihoods.from_table(pd.read_csv(StringIO(save(table)), index_col=0), interim="flat")
+
+
+LEVELS = np.linspace(0.1, 0.9, 25) ** 2
+OTHER_TABLES = {
+    "samples": lambda t: Likelihoods.from_samples(t, BINS, "flat").values,
+    "quantiles": lambda t: Likelihoods.from_quantiles(t, LEVELS, BINS, "likelihood").values,
+    "response": lambda t: Response.from_matrix(t, scale="exposure").matrix,
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_TABLES)
+def test_other_tables_are_checked_too(kind, rng):
+    convert, table = OTHER_TABLES[kind], pd.DataFrame(np.sort(rng.random((30, 25)) ** 2))
+    if kind == "quantiles":
+        table.columns = LEVELS.round(3)
+    assert_allclose(convert(pd.read_csv(StringIO(save(table)))), convert(table.to_numpy()))
+    for fault in "index", "no header", "semicolons", "ids":
+        write, cause = MISREAD[fault]
+        with pytest.raises(ValueError, match=cause):
+            convert(pd.read_csv(StringIO(write(table.copy()))))
+    with pytest.raises(ValueError, match="index_col=0"):
+        convert(pd.read_csv(StringIO(table.T.to_csv())).T)

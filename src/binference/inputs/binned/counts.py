@@ -103,11 +103,18 @@ class FromBinned(Convertible):
             Converted(matrix, log_scale, meta=meta),
             response.basis,
             weights=counts[rows],
-            ids=rows if bins.ordered else np.asarray(bins.labels)[rows],
+            ids=rows if bins.ordered else _label_array(bins)[rows],
             selection=selection,
             background=backgrounds,
             **options,
         )
+
+
+def _label_array(bins: Bins) -> Array:
+    """Return the labels as they are: NumPy would make mixed ones text, and tuples rows."""
+    labels = bins.labels or ()
+    plain = set(map(type, labels)) in ({str}, {int})
+    return np.array(labels) if plain else np.fromiter(labels, object)
 
 
 def _read_use(use: Any, bins: Bins) -> Array:

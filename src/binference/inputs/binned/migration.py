@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from binference._checks import SHOWN, as_float, refuse
+from binference._labels import order_coordinates
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.inputs.binned.tallies import (
@@ -42,6 +43,7 @@ def missing_labels(values: Any) -> Array:
 
 def locate(values: Any, bins: Bins, name: str) -> tuple[Array, Array]:
     """Return each event's bin (-1 for none), and whether its value is missing."""
+    values = order_coordinates(values, bins.names)
     array = as_float(values, name) if bins.ordered else np.asarray(values, dtype=object)
     if array.ndim == 0 or array.shape[1:] != (() if bins.ndim == 1 else (bins.ndim,)):
         shape = "(n,)" if bins.ndim == 1 else f"(n, {bins.ndim})"
@@ -137,6 +139,7 @@ def tally_events(
     true: Any, measured: Any, basis: Basis, measured_bins: Bins, found: Any, weights: Any
 ) -> Migration:
     """Tally the events of `Response.from_events`."""
+    true = order_coordinates(true, basis.bins.names)
     cell, fake = locate(true, basis.cells, "true")
     row = locate(measured, measured_bins, "measured")[0]
     row = align_events(row, measured, true, cell.size, "measured")

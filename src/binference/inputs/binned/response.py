@@ -18,6 +18,7 @@ from binference.bins.per_bin import bin_order
 from binference.inputs.binned.migration import guard_columns, missing_labels, tally_events
 from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.selection import SCALES, Factor, Selection
+from binference.inputs.tables.frames import check_frame
 
 COLUMN_ROUNDING = 1e-3  # by how much a column of printed probabilities may exceed one
 EDGE_ROUNDING = 1e-6  # the share of a bin that single-precision edges may miss
@@ -99,6 +100,7 @@ class Response:
         array([0.9, 0.5])
         """
         as_choice(scale, "scale", SCALES)
+        check_frame(matrix, "matrix", None if bins is None else Basis.coerce(bins).cells)
         values = _read_matrix(matrix)
         if values.ndim != 2 and (bins is None or measured_bins is None):
             raise ValueError(

@@ -25,6 +25,7 @@ from binference.inputs.continuous.outside import warn_of_strays
 from binference.inputs.continuous.points import as_grid, extent
 from binference.inputs.continuous.quantiles import QuantileSource, checked_quantiles
 from binference.inputs.source import Convertible
+from binference.inputs.tables.frames import check_frame
 
 
 class FromDensity(Convertible):
@@ -37,15 +38,15 @@ class FromDensity(Convertible):
         bins: Bins | Basis,
         kind: str | None = None,
         interim: Any = None,
+        tol: float = 1e-3,
+        max_depth: int = 50,
+        n_sub: int | None = None,
         *,
         args: tuple[Any, ...] = (),
         log: bool = False,
         exact: dict[int, Any] | None = None,
         missing: str = "error",
         interim_representation: str | None = None,
-        tol: float = 1e-3,
-        max_depth: int = 50,
-        n_sub: int | None = None,
         **options: Any,
     ) -> Self:
         """Integrate each object's likelihood or posterior over the bins.
@@ -178,6 +179,7 @@ class FromDensity(Convertible):
         grid = as_grid(bins).bins
         if grid.ndim != 1:
             raise ValueError(f"Quantiles describe one axis, but the bins have {grid.ndim}.")
+        check_frame(quantiles, "quantiles", headings=levels)
         quantiles, ids = leading(quantiles, "quantiles", options)
         quantiles, levels = checked_quantiles(quantiles, levels)
         divisor = Divisor.read(kind, interim, interim_representation, grid, len(quantiles), ids)

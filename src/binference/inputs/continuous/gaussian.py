@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from binference._checks import as_choice, refuse
+from binference._labels import axis_labels, order_coordinates
 from binference._types import Array
 from binference.bins import Basis, Bins
 from binference.inputs.continuous.arguments import leading, per_object
@@ -26,11 +27,11 @@ class FromGaussian(Convertible):
         sigma: Any = None,
         bins: Bins | Basis | None = None,
         cov: Any = None,
+        tol: float = 1e-3,
+        max_depth: int = 50,
         *,
         points: Any = None,
         missing: str = "error",
-        tol: float = 1e-3,
-        max_depth: int = 50,
         **options: Any,
     ) -> Self:
         """Convert measurements with Gaussian errors.
@@ -50,13 +51,13 @@ class FromGaussian(Convertible):
         bins : Bins or Basis
         cov : array_like of shape (ndim, ndim) or (N, ndim, ndim), optional
             Covariance matrices, in place of `sigma`.
+        tol, max_depth : optional
+            The relative tolerance and the most halvings of a bin, where there is no closed form.
         points : float or array_like, optional
             True values that carry mass of their own, in 1-D, beside or in place of `bins`. The
             result is on categories: the points, then the bins, at ``bins.centers``.
         missing : {"error", "unmeasured"}
             Whether a NaN gives an empty row, or means that this axis was not measured.
-        tol, max_depth : optional
-            The relative tolerance and the most halvings of a bin, where there is no closed form.
         **options
             The options of `Likelihoods`, such as `weights`, `selection` and `drop_empty`.
 
@@ -76,7 +77,9 @@ class FromGaussian(Convertible):
         as_choice(missing, "missing", ("error", "unmeasured"))
         if (sigma is None) == (cov is None):
             raise TypeError("Pass either sigma (standard deviations) or cov (covariance matrices).")
-        ndim = 1 if points is not None else as_grid(bins).bins.ndim
+        names = (None,) if points is not None else as_grid(bins).bins.names
+        ndim = len(names)
+        mean, sigma = _match_axes(mean, sigma, names)
         mean, ids = leading(mean, "mean", options)
         if mean.shape[1:] != (ndim,) and (ndim, mean.ndim) != (1, 1):
             raise ValueError(
@@ -100,6 +103,19 @@ class FromGaussian(Convertible):
         correlation = None if cov is None else _correlation(cov, sigma)
         source = GaussianSource(mean, sigma, correlation, Accuracy(tol, max_depth))
         return build(cls, source, bins, points, options)
+
+
+def _match_axes(mean: Any, sigma: Any, names: tuple[str | None, ...]) -> tuple[Any, Any]:
+    """Put columns that are named after the axes in their order."""
+    ordered = order_coordinates(mean, names), order_coordinates(sigma, names)
+    labels = axis_labels(sigma, -1)
+    known = np.isscalar(sigma) or (labels is not None and set(labels) == set(names))
+    if ordered[0] is not mean and not known:
+        raise ValueError(
+            f"The columns of mean are not in the order of the bins' axes, {list(names)}, so the "
+            "order of sigma or cov is unclear. Put all of them in that order."
+        )
+    return ordered
 
 
 def _mark_missing(mean: Array, sigma: Array, missing: str) -> tuple[Array, Array]:

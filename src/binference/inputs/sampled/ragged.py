@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from binference._checks import as_float, refuse
-from binference._labels import axis_labels
+from binference._labels import axis_labels, order_coordinates
 from binference._types import Array
 from binference.inputs.objects import positions_of
 
@@ -30,15 +31,24 @@ class Ragged:
     name: str
 
     @classmethod
-    def read(cls, values: Any, name: str) -> Ragged:
-        """Wrap an array, a table, or a list, dict or Series of arrays, without copying numbers."""
+    def read(cls, values: Any, name: str, axes: Sequence[Any] = ()) -> Ragged:
+        """Wrap an array, a table, or a list, dict or Series of arrays, without copying numbers.
+
+        Coordinates that are labelled with the names in `axes` are put in that order.
+        """
+        if (first := next(iter(getattr(values, "dims", ())), None)) in ("chain", "draw"):
+            raise ValueError(
+                f"{name} starts with the dimension {first!r}, but needs a row for each object. "
+                "Stack chains and draws into one dimension, and put it after the objects."
+            )
+        as_array = partial(_as_array, axes=axes)
         labels = axis_labels(values, 0)
         if isinstance(values, Mapping):
             labels, values = np.fromiter(values, object, len(values)), list(values.values())
         if not isinstance(values, list | tuple):
-            values = _as_array(values)
+            values = as_array(values)
         nested = isinstance(values, list | tuple) or (values.ndim == 1 and values.dtype == object)
-        data: Any = np.fromiter(map(_as_array, values), object, len(values)) if nested else values
+        data: Any = np.fromiter(map(as_array, values), object, len(values)) if nested else values
         if data.ndim < 2 and not (nested and all(map(np.ndim, data))):
             raise ValueError(
                 f"{name} must hold an array of values for each object: a list of arrays, or an "
@@ -88,8 +98,9 @@ class Ragged:
         return as_float(parts, self.name).reshape((-1,) if ndim == 1 else (-1, ndim))
 
 
-def _as_array(values: Any) -> Array:
+def _as_array(values: Any, axes: Sequence[Any]) -> Array:
     """Return an array of any type, with NaN for the missing values of pandas."""
+    values = order_coordinates(values, axes)
     if hasattr(values, "isna") and values.isna().any(axis=None):
         plain = np.asarray(values)
         return plain if plain.dtype.kind == "f" else np.where(values.isna(), np.nan, plain)

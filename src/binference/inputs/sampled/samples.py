@@ -16,6 +16,7 @@ from binference.inputs.interim import first_entry, read_prior
 from binference.inputs.sampled.importance import SampleSource, position_bins
 from binference.inputs.sampled.ragged import Ragged
 from binference.inputs.source import Convertible
+from binference.inputs.tables.frames import check_frame
 
 
 class FromSamples(Convertible):
@@ -100,12 +101,14 @@ class FromSamples(Convertible):
         if not 0 <= floor < 1:
             raise ValueError(f"floor must be at least 0 and below 1, not {floor!r}.")
         min_samples = as_count(min_samples, "min_samples", 0)
-        draws = Ragged.read(samples, "samples")
+        grid = None if bins is None else Basis.coerce(bins).bins
+        if grid is None or grid.ordered:
+            check_frame(samples, "samples")
+        draws = Ragged.read(samples, "samples", () if grid is None else grid.names)
         if options.get("ids") is None:
             options["ids"] = draws.labels
         ids = options["ids"] if draws.labels is None else draws.labels
 
-        grid = None if bins is None else Basis.coerce(bins).bins
         prior = _read_interim(interim, interim_representation, draws, grid, ids)
         weights = None
         if sample_weights is not None:

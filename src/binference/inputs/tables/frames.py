@@ -6,7 +6,7 @@ Each of these would otherwise pass for one more bin or object, or lose one, and 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,6 +20,29 @@ from binference.inputs.tables.normalisation import sums_to
 ID_NAME = re.compile(r"(.*[_ .]|obj(ect)?)?(id|index|idx)|row|no\.?|#", re.IGNORECASE)
 TOTAL_NAME = re.compile(r"(grand )?totals?|sum", re.IGNORECASE)
 ENOUGH = 5  # fewer numbers than this show a pattern by chance
+HEAD = 200  # rows that are enough to show one
+
+
+def is_frame(values: Any) -> bool:
+    """Whether `values` is a DataFrame."""
+    return hasattr(values, "columns") and hasattr(values, "iloc")
+
+
+def check_frame(values: Any, name: str, bins: Bins | None = None, headings: Any = ()) -> None:
+    """Refuse a misread frame of samples, quantiles or responses; anything else passes.
+
+    Numbers are in place as headings if they locate `bins`, or are `headings` or their percentages.
+    """
+    if not is_frame(values) or values.empty:
+        return
+    check_text(values, name)
+    head = values.iloc[:HEAD]
+    sample = np.nan_to_num(as_float(head, name), posinf=0, neginf=0)
+    _refuse_columns(head, dict.fromkeys(_id_columns(head, sample), "object ids"), name)
+    header, expected = numeric_labels(values.columns), as_float(headings, "levels")
+    alike = header is not None and header.shape == expected.shape
+    if not (alike and any(np.allclose(header, u * expected, atol=u * 0.006) for u in (1, 100))):
+        _check_header(values, sample, bins, name)
 
 
 def check_text(frame: Any, name: str) -> None:
@@ -34,7 +57,8 @@ def check_text(frame: Any, name: str) -> None:
     for k, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf":
             _check_text_column(frame.iloc[:, k], name)
-    if unnamed := [label for label in labels if label.startswith("Unnamed: ")]:
+    first = map(str, frame.index[:1])  # where a saved index ends up in a transposed frame
+    if unnamed := [label for label in (*labels, *first) if label.startswith("Unnamed: ")]:
         _misread(
             name,
             f"has a column without a heading, {unnamed[0]!r}",
@@ -61,23 +85,33 @@ def check_numbers(frame: Any, sample: Array, bins: Bins | None, name: str) -> No
         k: _end_column_role(str(frame.columns[k]), sample, k) for k in (0, sample.shape[1] - 1)
     }
     roles |= dict.fromkeys(_id_columns(frame, sample), "object ids")
-    for k, role in roles.items():
-        if role:
-            _misread(
-                name,
-                f"has a column {frame.columns[k]!r} that looks like no bin: it seems to be {role}",
-                "Drop it, or make it the index with index_col or set_index.",
-            )
-    if _header_is_object(frame.columns, sample, bins):
-        _misread(
-            name,
-            f"has the headings {list(frame.columns[:3])}, which look like the first object",
-            "Read the file with header=None, or pass the bins that these numbers label.",
-        )
+    _refuse_columns(frame, roles, name)
+    _check_header(frame, sample, bins, name)
+    if _index_is_bin(frame.iloc[:HEAD]):
+        _misread(name, "only sums to one with its index", "Read the file without index_col.")
     if _first_row_is_grid(frame, sample, bins):
         _misread(name, "starts with a row of bin edges or centres", "Drop it with .iloc[1:].")
     if _last_row_is_total(frame, sample):
         _misread(name, "ends with a row of totals", "Drop it with .iloc[:-1].")
+
+
+def _refuse_columns(frame: Any, roles: Mapping[int, str | None], name: str) -> None:
+    for k, role in roles.items():
+        if role:
+            _misread(
+                name,
+                f"has a column {str(frame.columns[k])!r} that seems to be {role}",
+                "Drop it, or make it the index with index_col or set_index.",
+            )
+
+
+def _check_header(frame: Any, sample: Array, bins: Bins | None, name: str) -> None:
+    if _header_is_object(frame.columns, sample, bins):
+        _misread(
+            name,
+            f"has the headings {list(frame.columns[:3])}, which look like the first row",
+            "Read the file with header=None, or pass the bins that these numbers label.",
+        )
 
 
 def _misread(name: str, problem: str, way_out: str) -> NoReturn:
@@ -99,7 +133,7 @@ def _check_text_column(column: Any, name: str) -> None:
                 "above the header, use skiprows; if the text means 'missing', use na_values."
             )
         raise ValueError(
-            f"{name} must hold numbers, but column {column.name!r} has {text!r}. {way_out}"
+            f"{name} must hold numbers, but column {str(column.name)!r} has {text!r}. {way_out}"
         ) from None
 
 
@@ -117,6 +151,14 @@ def _index_holds_data(frame: Any) -> bool:
         level.dtype.kind == "f" and not _is_whole(level.dropna()) and not _is_monotonic(level)
         for level in levels
     )
+
+
+def _index_is_bin(frame: Any) -> bool:
+    """Whether the index holds the probabilities of one more class."""
+    if frame.index.dtype.kind != "f" or len(frame) < ENOUGH:
+        return False
+    rows = as_float(frame, "values")
+    return sums_to(np.c_[as_float(frame.index.to_series(), "ids"), rows], 1) > sums_to(rows, 1)
 
 
 def _is_whole(values: Any) -> bool:
@@ -158,7 +200,9 @@ def _end_column_role(label: str, sample: Array, k: int) -> str | None:
     rest = np.delete(sample, k, axis=1)
     if column.any() and np.allclose(rest.sum(axis=1), column, rtol=0.02, atol=0):
         return "the totals of the rows"
-    if sums_to(rest, 1.0) and np.median(abs(column)) > 0.1:
+    # Sharp likelihoods with a peak of one also sum to one, so beside them a column must be large.
+    soft = np.median(rest.max(axis=1)) < 0.97 or np.median(abs(column)) > 0.1
+    if soft and sums_to(rest, 1.0) and not sums_to(sample, 1.0):
         return "something else, as the other columns sum to one"
     if k == 0 and _is_grid(column) and not any(map(_is_monotonic, rest.T)):
         return "row numbers, or the bin edges of a transposed table"

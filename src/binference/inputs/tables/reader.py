@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from binference._checks import SHOWN, as_float, first_entries
-from binference._labels import axis_labels
+from binference._labels import axis_labels, order_axes
 from binference._types import Array, Matrix
 from binference.bins import Bins
 from binference.bins.per_bin import bin_order, shape_hint
-from binference.inputs.tables.frames import check_numbers, check_text
+from binference.inputs.tables.frames import check_numbers, check_text, is_frame
 from binference.rows.build import Chunk, assemble, check_size, row_max
 
 SAMPLE_ENTRIES = 1 << 15
@@ -33,11 +33,11 @@ class Table:
     """
 
     def __init__(self, values: Any, bins: Bins | None, name: str) -> None:
-        if bins is not None and bins.names and set(bins.names) < set(getattr(values, "dims", ())):
-            values = values.transpose(..., *bins.names)
+        if bins is not None:
+            values = order_axes(values, bins.names)
         self.name, self.ids = name, axis_labels(values, 0)
         self.is_sparse = bool(sparse.issparse(values))
-        self.is_frame = hasattr(values, "columns") and hasattr(values, "iloc")
+        self.is_frame = is_frame(values)
         self._data: Any = _columns(values, name) if self.is_frame else _array(values, name)
         self.shape: tuple[int, ...] = np.shape(values if self.is_frame else self._data)
         self._width = math.prod(self.shape[1:])

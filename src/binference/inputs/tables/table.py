@@ -62,7 +62,6 @@ class FromTable(Convertible):
         cls,
         values: Any,
         bins: Bins | Basis | None = None,
-        *,
         kind: str | None = None,
         interim: Any = None,
         representation: str | None = None,
