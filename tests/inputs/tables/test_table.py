@@ -199,3 +199,15 @@ def test_as_many_priors_as_bins_are_still_one_for_each_object():
     table = pd.DataFrame(posteriors(priors, ROWS[:3]), index=list("xyz"))
     for interim in each, pd.Series(each, table.index)[::-1]:
         assert_allclose(Likelihoods.from_table(table, BINS, interim=interim).values, ROWS[:3])
+
+
+@pytest.mark.parametrize("values", ["table.csv", {"a": [1], "b": [2]}, np.ones(3, "f8, f8")])
+def test_what_is_no_table_is_refused_with_a_way_out(values):
+    with pytest.raises(TypeError, match="Read a file first"):
+        Likelihoods(values)
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (3, 1)])
+def test_a_shared_prior_with_a_spare_axis_is_refused_with_a_way_out(shape):
+    with pytest.raises(ValueError, match="squeeze"):
+        Likelihoods.from_table(np.eye(3), interim=np.ones(shape))

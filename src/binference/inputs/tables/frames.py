@@ -40,8 +40,11 @@ def check_frame(values: Any, name: str, bins: Bins | None = None, headings: Any 
     sample = np.nan_to_num(as_float(head, name), posinf=0, neginf=0)
     _refuse_columns(head, dict.fromkeys(_id_columns(head, sample), "object ids"), name)
     header, expected = numeric_labels(values.columns), as_float(headings, "levels")
-    alike = header is not None and header.shape == expected.shape
-    if not (alike and any(np.allclose(header, u * expected, atol=u * 0.006) for u in (1, 100))):
+    if (
+        header is None
+        or header.shape != expected.shape
+        or not any(np.allclose(header / unit, expected, atol=0.006) for unit in (1, 100))
+    ):
         _check_header(values, sample, bins, name)
 
 

@@ -86,6 +86,11 @@ def _read(interim: Any, representation: str | None, table: Table) -> Density:
     on_grid = shape == bins.shape or (hasattr(interim, "dims") and len(shape) == bins.ndim)
     if len(shape) < 2 or on_grid:
         return read_prior(interim, representation, bins, len(table), table.ids)
+    if shape in ((1, bins.K), (bins.K, 1)) and shape != (len(table), bins.K):
+        raise ValueError(
+            f"interim has shape {shape}. For one prior that all objects share, drop its axis of "
+            "length one with .squeeze()."
+        )
     rows = Table(interim, bins, "interim")
     kind = posterior_representation(rows.sample(), bins, representation, "interim_representation")
     priors = _Priors(rows, _log_volume(kind, bins), np.arange(len(rows)))

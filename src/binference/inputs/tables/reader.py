@@ -167,7 +167,9 @@ class Table:
                 f" Missing: {sorted(want - have)[:SHOWN]}; unknown: {sorted(have - want)[:SHOWN]}."
             )
         else:
-            hint = shape_hint(bins, self.shape[1:]) or " Pass the bins that it was computed on."
+            hint = shape_hint(bins, self.shape[1:]) or (
+                " Pass the bins that it was computed on, or integrate it over the new ones first."
+            )
             if self.shape[1:] == (bins.K + 1,):
                 hint += " If one column holds ids or totals, remove it."
         return f"{self.name} has shape {self.shape}, but there are {bins.K} bins.{hint}"
@@ -182,7 +184,13 @@ def _array(values: Any, name: str) -> Matrix:
     if isinstance(values, list | tuple):
         masked = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values)))
         return as_float(np.ma.array(values) if masked else values, name)
-    return np.asarray(values)
+    array = np.asarray(values)
+    if (array.ndim == 0 and array.dtype.kind in "OSU") or array.dtype.names:
+        raise TypeError(
+            f"{name} must be an array or a DataFrame of numbers, not {values!r:.60}. Read a file "
+            "first, and turn named columns into a table with pandas.DataFrame."
+        )
+    return array
 
 
 def _columns(frame: Any, name: str) -> list[Any]:
