@@ -194,8 +194,16 @@ def test_a_hyperprior_without_its_jacobian_would_be_caught(rng):
         (lambda: bi.LogisticNormal([0, -np.inf]).bind(bi.Bins([0, 1, 2])), "pseudo-count"),
         (lambda: bi.LogisticNormal(cov=[[1, 2], [2, 1]]).bind(bi.Bins([0, 1, 2])), "eigenvalue -1"),
         (lambda: bi.HalfNormal(0), "HalfNormal's scale"),
+        (lambda: bi.LogisticNormal(rates="no"), "rates must"),
+        (lambda: bi.LogisticNormal(rates=True, level_scale=np.ones(2)), "level_scale must"),
+        (lambda: bi.LogisticRandomWalk(roughness=np.ones(2)), "roughness must"),
     ],
 )
 def test_bad_arguments_are_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_one_bin_holds_everything():
+    lk = bi.Likelihoods.from_gaussian([0.2, 0.6], 0.3, bi.Bins([0, 1]))
+    np.testing.assert_allclose(bi.infer(lk, bi.LogisticGP(), method="hmc", rng=0).mean, 1)

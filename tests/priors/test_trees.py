@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from agreement import worst_z, z_limit
+from agreement import limit, mean_z, worst_z, z_limit
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -10,7 +10,9 @@ from scipy.special import logsumexp
 
 import binference as bi
 from binference import Bins, Dirichlet, DirichletTree, GeneralizedDirichlet, PolyaTree
+from binference.model.coordinates import log_posterior, posterior_gradient
 from binference.priors.intervals import Intervals
+from binference.samplers.target import Target
 from binference.validation import exact_posterior
 
 ROWS = bi.Likelihoods([[1, 0.4, 0.1], [0.2, 1, 0.5], [0, 0.3, 1]], weights=[9, 4, 2])
@@ -108,6 +110,7 @@ def test_one_bin(prior):
         (lambda: DirichletTree([[0, 1], 2], [1, 1, 1]), "2 lists"),
         (lambda: DirichletTree({0: "a"}), "from_groups"),
         (lambda: DirichletTree.from_groups({0: "a", 1: np.nan}), "no unit"),
+        (lambda: DirichletTree([0, 1, 2], [pd.Series({2: 5, 0: 1, 1: 1})]), "by position"),
         (lambda: PolyaTree(0), "c must"),
         (lambda: PolyaTree(), "ordered"),
     ],
@@ -125,14 +128,53 @@ def test_posterior_matches_quadrature_and_not_another_tree(alpha, rng):
     assert worst_z(chains, exact_posterior(ROWS, DirichletTree([[0, 1], 2], alpha))) > z_limit(3, 3)
 
 
+@pytest.mark.parametrize("background", [None, bi.Background(0.1)])
+def test_gradient_with_sliding_branches(background, rng):
+    seen = {"selection": np.linspace(1, 0.2, 7), "selection_mode": "on_truth"}
+    lk = bi.Likelihoods.from_gaussian(
+        rng.normal(1, 0.5, 30), 0.5, Bins.linear(0, 7, 7), background=background, **seen
+    )
+    model = bi.PopulationModel(lk, PolyaTree(0.05))
+    coordinates = Target(model, None, rng).coordinates
+    y = coordinates.unfold(coordinates.start)[0] + rng.normal(0, 0.5, len(coordinates.start))
+    assert len(y) > 11
+    ahead, behind = (
+        log_posterior(coordinates.chart, model.term, y + step * np.eye(len(y)))
+        for step in (1e-5, -1e-5)
+    )
+    found = posterior_gradient(coordinates.chart, model.term, y[None])[0]
+    assert_allclose(found, (ahead - behind) / 2e-5, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("counts", [[0] * 8, [30, 0, 4, 0, 0, 0, 0, 0]])
+def test_weak_branches_slide_to_zero(counts, rng):
+    bins, prior = Bins.linear(0, 1, 8), PolyaTree(0.02)
+    lk = bi.Likelihoods(np.vstack([np.eye(8), np.ones(8)]), bins, weights=[*counts, 4])
+    result = bi.infer(lk, prior, method="hmc", n_samples=100, check=False, rng=rng)
+    logs = np.log(np.maximum(result.chains, 1e-300))
+    right, wrong = (p.bind(bins).expected_logs(counts) for p in (prior, PolyaTree(0.025)))
+    assert mean_z(logs, right).max() < limit(16) < mean_z(logs, wrong).max()
+    assert result.diagnostics["ess_bulk"].min() > 0.02 * result.stats["n_steps"].sum()
+
+
+def test_a_unit_gains_nothing_from_its_members(rng):
+    units = dict(enumerate("a" * 20 + "bc"))
+    for within in None, 5:
+        rho = DirichletTree.from_groups(units, within=within).bind(Bins.categories(22))
+        share = rho.sample(4000, rng)[:, :20].sum(axis=1)
+        assert stats.kstest(share, stats.beta(1 / 3, 2 / 3).cdf).pvalue > 1e-4
+        assert stats.kstest(share, stats.beta(20 / 22, 2 / 22).cdf).pvalue < 1e-4
+
+
 @pytest.mark.slow
-def test_salmon_by_reporting_unit(data, rng):
+@pytest.mark.parametrize("within", [None, 1])
+def test_salmon_by_reporting_unit(within, data, rng):
     folder = data / "gsi_chinook"
     units = pd.read_csv(folder / "collections.csv", index_col="collection")["repunit"]
     with np.load(folder / "loglik.npz") as file:
         names, rows = file["collection"], file["loglik"][file["fishery"] == "rec1"]
     lk = bi.Likelihoods.from_log(rows, Bins.categories(names))
-    result = bi.infer(lk, DirichletTree.from_groups(units), rng=rng)
+    result = bi.infer(lk, DirichletTree.from_groups(units, within=within), rng=rng)
     share = result.samples[:, units[names].to_numpy() == "CentralValleyfa"].sum(axis=1)
     assert result.converged
     assert 0.790 < share.mean() < 0.848  # rubias's 95% interval, under its own prior

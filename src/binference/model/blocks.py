@@ -13,6 +13,7 @@ from binference.model.coordinates import rates_of
 from binference.priors.base import BoundPrior, Frame
 from binference.priors.kernel import KernelPrior
 from binference.priors.simplex import log_sum
+from binference.priors.sliding import sliding_frame
 from binference.rows.term import DENSE_LIMIT, Expansion, Term
 
 # The centre counts each prior exponent as at least this, which keeps it off the boundary.
@@ -60,14 +61,18 @@ class KernelBlock:
     def frame(self, centre: Expansion, own: slice, term: Term) -> Frame:
         """Return coordinates that suit the posterior, given the likelihood near its centre."""
         rates, prior = centre.rates[own], self._prior
-        precision = self._precision(rates)
-        if not self._free_total:
-            return Frame(self._chart, np.log(rates), precision, prior.exponents, self.size)
-        total = rates.sum()
-        scale = prior.degree + total
-        chart, start = LogCounts(prior, self._efficiency, total), np.log(rates * scale / total)
-        precision = _with_scale(precision, rates / total, scale)
-        return _with_free_total(Frame(chart, start, precision, prior.exponents, self.size), total)
+        precision, total = self._precision(rates), rates.sum()
+        frame = Frame(self._chart, np.log(rates), precision, prior.exponents, self.size)
+        if self._free_total:
+            scale = prior.degree + total
+            frame = frame._replace(
+                chart=LogCounts(prior, self._efficiency, total),
+                start=np.log(rates * scale / total),
+                precision=_with_scale(precision, rates / total, scale),
+            )
+        if centre.curvature.ndim == 2 and (weak := prior.weak_branches()) is not None:
+            frame = sliding_frame(frame, weak, squares.scaled(centre.curvature[own, own], rates))
+        return _with_free_total(frame, total) if self._free_total else frame
 
     def _precision(self, rates: Array) -> Array:
         return self._prior.kernel_precision(np.log(rates / self._efficiency), BARRIER)

@@ -15,6 +15,7 @@ from binference.priors.base import as_points
 from binference.priors.dirichlet import BoundDirichlet, expected_log_shares, modal_shares, shares_or
 from binference.priors.intervals import Intervals
 from binference.priors.kernel import ConjugatePrior
+from binference.priors.sliding import WeakBranches
 from binference.rows.term import DENSE_LIMIT
 
 
@@ -110,8 +111,8 @@ class BoundTree(ConjugatePrior):
         inner, inflow = child[~is_leaf], self._alpha[~is_leaf]
         powers = inflow - outflow[nodes.searchsorted(inner @ key)]
         matters = np.abs(powers) > 1e-13 * inflow
-        self._powers = powers[matters]
-        self._nodes = Intervals(inner[matters], order) if matters.any() else None
+        self._inner, self._inflow, self._powers = inner[matters], inflow[matters], powers[matters]
+        self._nodes = Intervals(self._inner, order) if matters.any() else None
 
     def log_kernel(self, log_values: Array) -> Array:
         """Return the log of the kernel."""
@@ -131,16 +132,24 @@ class BoundTree(ConjugatePrior):
         if self._nodes is None or self.size > DENSE_LIMIT:
             return super().kernel_precision(log_values, floor)
         order, child, parent, alpha = self.branches
-        place = np.argsort(order)
 
         def slopes(ends: Array) -> Array:
-            inside = (ends[:, :1] <= place) & (place < ends[:, 1:])
             log_mass = Intervals(ends, order).log_sum(log_values)
-            return np.exp(np.where(inside, log_values - log_mass[:, None], -np.inf))
+            return np.exp(np.where(self._inside(ends), log_values - log_mass[:, None], -np.inf))
 
         alpha, total = np.maximum(alpha, floor), slopes(np.array([[0, self.size]]))
         root = np.sqrt(alpha)[:, None] * (slopes(child) - slopes(parent))
         return root.T @ root + alpha[np.diff(parent)[:, 0] == self.size].sum() * total.T @ total
+
+    def weak_branches(self) -> WeakBranches | None:
+        """Return the branches with less concentration than those directly below them, if any."""
+        weak = np.flatnonzero(self._powers < 0)
+        if not len(weak) or self.size > DENSE_LIMIT:
+            return None
+        weak = weak[np.argsort(-np.diff(self._inner[weak])[:, 0], kind="stable")]
+        inside = self._inside(np.vstack([[0, self.size], self._inner[weak]]))
+        inflow = np.append(self.degree, self._inflow[weak])
+        return WeakBranches(inside, inflow, inflow - np.append(0, self._powers[weak]))
 
     def unbounded_density(self) -> bool:
         """Say whether any branch has less concentration than it has leaves."""
@@ -181,6 +190,10 @@ class BoundTree(ConjugatePrior):
         terms = xlogy(self._alpha - self._n_leaves, shares)
         vanishes = (terms == -np.inf).any(axis=-1, keepdims=True)
         return np.where(vanishes, -np.inf, terms).sum(axis=-1) + self.log_constant
+
+    def _inside(self, ends: Array) -> Array:
+        place = np.argsort(self.branches.order)
+        return (ends[:, :1] <= place) & (place < ends[:, 1:])
 
     def _counts_below(self, counts: Any) -> Array:
         return self.below.sum(as_points(as_counts(counts, "counts"), "counts", self.size))

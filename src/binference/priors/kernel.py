@@ -11,6 +11,7 @@ from binference._checks import as_count
 from binference._types import Array, Seed
 from binference.priors.base import BoundPrior, Pullback
 from binference.priors.simplex import helmert, helmert_transpose, log_sum, through_normalisation
+from binference.priors.sliding import WeakBranches
 
 
 class KernelPrior(BoundPrior):
@@ -59,6 +60,10 @@ class KernelPrior(BoundPrior):
         `degree`.
         """
         return np.maximum(self.exponents, floor)
+
+    def weak_branches(self) -> WeakBranches | None:
+        """Return the sets of values that vanish together more readily than one by one, if any."""
+        return None
 
     def transform(self, x: Array) -> tuple[Array, Pullback]:
         """See `Chart.transform`."""

@@ -12,7 +12,8 @@ import numpy as np
 from binference._checks import as_float, refuse
 from binference._labels import axis_labels, match_labels
 from binference._types import Array
-from binference.priors.base import PopulationPrior, Support, as_positive
+from binference.priors.base import BoundPrior, PopulationPrior, Support, as_positive, brief
+from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.field import BoundField
 from binference.priors.hyperpriors import Fixed, HalfNormal, as_hyperprior
 from binference.priors.modes import Group, Groups
@@ -28,9 +29,11 @@ class LogisticPrior(PopulationPrior):
     level_scale: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.rates, bool | np.bool_):
+            raise TypeError(f"rates must be True or False, not {brief(self.rates)}.")
         if self.level_scale is not None and not self.rates:
             raise ValueError("level_scale applies to rates alone: add rates=True, or leave it out.")
-        if self.level_scale not in (None, 0):
+        if np.iterable(self.level_scale) or self.level_scale:
             as_positive(self.level_scale, "level_scale")
         self._set("mean", deepcopy(self._mean))
 
@@ -45,14 +48,16 @@ class LogisticPrior(PopulationPrior):
     def _groups(self, support: Support) -> list[Group]:
         """Return the modes on the active components, from the finest features to the largest."""
 
-    def _bind(self, support: Support) -> BoundField:
+    def _bind(self, support: Support) -> BoundPrior:
         size = int(support.active.sum())
         if size > MAX_COMPONENTS:
             raise ValueError(
                 f"{type(self).__name__} serves at most {MAX_COMPONENTS} bins or components, not "
                 f"{size}. Use wider bins, mask the empty ones, or choose a Dirichlet or tree prior."
             )
-        groups = self._groups(support) if self.rates or size > 1 else []
+        if size == 1 and not self.rates:
+            return BoundDirichlet(np.ones(1))
+        groups = self._groups(support)
         level = 10.0 if self.level_scale is None else self.level_scale
         if self.rates and level:
             groups.append(Group(np.full((1, size), level)))

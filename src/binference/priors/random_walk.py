@@ -67,7 +67,8 @@ class LogisticRandomWalk(LogisticPrior):
         self._set("scale", as_hyperprior(self.scale, "scale"))
         self._set("trend_scale", as_positive(self.trend_scale, "trend_scale"))
         roughness = HalfNormal(0.5) if self.roughness is True else self.roughness
-        self._set("roughness", as_hyperprior(roughness, "roughness") if roughness else None)
+        wanted = np.iterable(roughness) or roughness
+        self._set("roughness", as_hyperprior(roughness, "roughness") if wanted else None)
 
     def _groups(self, support: Support) -> list[Group]:
         support.bins.require_ordered("LogisticRandomWalk")

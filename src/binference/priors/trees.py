@@ -256,8 +256,13 @@ def _on_components(branches: Branches, support: Support, name: str) -> Conjugate
 
 
 def _positive_array(value: Any, name: str) -> Any:
-    if isinstance(value, Mapping):
-        raise TypeError(f"{name} must be a number or an array, not a mapping.")
+    labels = axis_labels(value, 0)
+    labelled = labels is not None and list(labels) != list(range(len(labels)))
+    if labelled or isinstance(value, Mapping):
+        raise TypeError(
+            f"{name} goes by position, so its labels would be ignored. Pass a number, or a plain "
+            "array in the order of the branches."
+        )
     return checked(as_float(value, name), name)
 
 
