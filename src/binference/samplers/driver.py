@@ -160,16 +160,17 @@ class Sampler(ABC):
         kernel, _, draws, length = self._position
         log_rates, hyperparameters, nuisances, stats = zip(*draws[:length], strict=True)
         settings = {"n_chains": self.n_chains, "n_superchains": self.n_superchains}
-        return PopulationResult(
-            self.model,
+        return self._result(
             np.stack(log_rates, axis=1),
-            method=self.method,
             hyperparameters=_stacked(hyperparameters),
             nuisances=_stacked(nuisances),
             stats=_stacked(stats),
             info=settings | {"retunes": self._retunes} | kernel.info,
             rng=self._stream(_RESULT),
         )
+
+    def _result(self, log_rates: Array, **records: Any) -> PopulationResult:
+        return PopulationResult(self.model, log_rates, method=self.method, **records)
 
     @abstractmethod
     def _default_chains(self) -> int: ...
@@ -253,7 +254,7 @@ class Sampler(ABC):
             self._extend(max(0, min(wanted, limit) - self.n_samples))
             result, length = self.result(), self.n_samples
             result.info["target_ess"] = target_ess
-            figures = result.diagnostics
+            figures = result.diagnostics.get("within_fits", result.diagnostics)
             shortfall = _shortfall(figures, target_ess)
             faulty = figures["stuck_chains"].size or figures["divergence_share"] > DIVERGENCE_SHARE
             slow = length > promised and length * shortfall > 8 * promised
