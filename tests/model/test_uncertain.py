@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from agreement import limit
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 from binference import (
     Background,
@@ -19,7 +19,8 @@ from binference import (
     Systematic,
 )
 from binference.convergence import mcse
-from binference.samplers import HMC, NUTS, Cut
+from binference.errors import ConvergenceWarning
+from binference.samplers import HMC, NUTS, Cut, Gibbs
 
 BINS, ROWS, COUNTS = Bins.categories(2), np.array([[1, 0.3], [0.2, 1]]), np.array([40, 20])
 FOUND, INJECTED, TALLIES = np.array([8, 3]), 10, np.array([[7, 1], [1, 4], [0, 0], [2, 5]])
@@ -74,14 +75,21 @@ def worst_z(result, first, weights):
     return max(scores)
 
 
-@pytest.mark.parametrize("kind", ["injections", "response", "systematic"])
-@pytest.mark.parametrize("engine", [HMC, pytest.param(NUTS, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("kind", "engine"),
+    [
+        pytest.param(kind, engine, marks=[] if engine is HMC else [pytest.mark.slow])
+        for kind in ("injections", "response", "systematic")
+        for engine in (HMC, NUTS, Gibbs)
+        if (kind, engine) != ("systematic", Gibbs)
+    ],
+)
 def test_the_joint_posterior_is_right_and_plugging_in_is_not(kind, engine, rng):
     lk, systematics, rows, chance = case(kind, rng)
     first = rng.beta(2, 2, N)
     weights = likelihood(rows, chance, first)
     model = PopulationModel(lk, Dirichlet(2), systematics=systematics)
-    result = engine(model, rng=rng).run(150)
+    result = engine(model, rng=rng).run(600 if engine is Gibbs else 150)
     assert worst_z(result, first, weights) < limit(12)
     assert worst_z(HMC(model.fixed(), rng=rng).run(150), first, weights) > limit(12)
     assert_allclose(result.assignment_probabilities().sum(axis=1), 1)
@@ -90,7 +98,8 @@ def test_the_joint_posterior_is_right_and_plugging_in_is_not(kind, engine, rng):
 
 
 @pytest.mark.parametrize("kind", ["injections", "systematic"])
-def test_the_cut_gives_each_selection_its_own_posterior(kind, rng):
+@pytest.mark.parametrize("engine", [HMC, pytest.param(NUTS, marks=pytest.mark.slow)])
+def test_the_cut_gives_each_selection_its_own_posterior(kind, engine, rng):
     selection, systematics = injections("on_measurement"), None
     if kind == "systematic":
         selection = Selection([0.8, 0.3], "on_measurement")
@@ -99,15 +108,88 @@ def test_the_cut_gives_each_selection_its_own_posterior(kind, rng):
     model = PopulationModel(lk, Dirichlet(2), systematics=systematics)
     with pytest.raises(ValueError, match="Cut"):
         HMC(model)
-    result, grid = Cut(model, rng=rng).run(60), np.linspace(0, 1, 2001)[1:-1]
-    chances = result.nuisances["efficiency"][::60]
+    result, grid = Cut(model, engine, rng=rng).run(20), np.linspace(0, 1, 2001)[1:-1]
+    chances = result.nuisances["efficiency"][::20]
     weights = likelihood(ROWS, chances[:, None], grid) * grid * (1 - grid)
     exact = weights @ grid / weights.sum(axis=1)
     for means, agrees in ((exact, True), (exact[::-1], False)):
         offsets = (result.chains[..., 0] - means[:, None]) * (means - means.mean())[:, None]
         assert (abs(offsets.mean()) < limit(2) * mcse(offsets)) == agrees
+    square = (weights @ grid**2 / weights.sum(axis=1))[:, None]
+    excess = result.chains[..., 0] ** 2 - 2 * result.chains[..., 0] * exact[:, None]
+    excess -= square - 2 * exact[:, None] ** 2
+    assert abs(excess.mean()) < limit(2) * mcse(excess)
+    part = result.uncertainty_breakdown()[model.uncertain[0]][0]
+    noise = np.sqrt(
+        np.mean(square[:, 0] - exact**2) / result.diagnostics["within_fits"]["ess_bulk"][0]
+    )
+    assert abs(part - exact.std()) < limit(2) * noise
     prior = stats.beta(3.5, 7.5) if kind == "injections" else stats.lognorm(np.log(1.5), 0, 0.3)
-    assert stats.kstest(chances[::2, 1], prior.cdf).statistic < 0.0101
+    assert stats.kstest(chances[:100, 1], prior.cdf).statistic < 0.0101
+
+
+def test_the_ess_of_the_cut_counts_its_selections_and_rhat_sees_inside_the_fits(rng):
+    lk = Likelihoods(np.eye(2), weights=[1e5, 1e5], selection=injections("on_measurement"))
+    result = Cut(PopulationModel(lk), rng=rng).run()
+    assert result.check() == []
+    assert result.chains.shape[1] < 40
+    assert_allclose(result.diagnostics["ess_bulk"], 100, rtol=0.02)
+    with pytest.warns(ConvergenceWarning, match="ESS"):
+        result.check(ess_min=400)
+    # The sets disagree by half of a fit's own width, which is nothing beside that of the pool.
+    logs = result._log_rates.reshape(200, -1, 2).copy()
+    logs[:100, :, 0] += 0.5 * np.diff(logs).std(axis=1).mean()
+    apart = type(result)(result.model, logs, method="hmc", info=result.info)
+    assert not apart.converged
+
+
+@pytest.mark.parametrize("engine", [HMC, Gibbs])
+@pytest.mark.slow
+def test_objects_are_assigned_under_each_draw_of_the_response(engine, rng):
+    tallies, counts = np.array([[2, 10], [0, 1], [0, 40], [1, 10]]), [3, 6, 12]
+    matrix = np.stack([rng.dirichlet(column + 1 / 4, 5 * N) for column in tallies.T], axis=-1)
+    first = rng.beta(2, 2, 5 * N)
+    parts = matrix[:, :3] * np.stack([first, 1 - first], axis=-1)[:, None]
+    folded = parts.sum(axis=-1)
+    weights = np.prod((folded / folded.sum(axis=1, keepdims=True)) ** counts, axis=1)
+    weights, shares = weights / weights.sum(), parts[..., 0] / folded
+    exact = weights @ shares
+    error = np.sqrt(weights @ (shares - exact) ** 2 * (1 / 400 + weights @ weights))
+    model = PopulationModel(Likelihoods.from_binned(tallied(tallies), counts), Dirichlet(2))
+    found = engine(model, rng=rng).run(200).assignment_probabilities()[:, 0]
+    assert (abs(found - exact) < limit(3) * error).all()
+
+
+def test_a_large_response_is_kept_only_on_request(rng):
+    labels = np.arange(600) % 60
+    lk = Likelihoods.from_binned(Response.from_labels(labels, labels), np.full(60, 5))
+    plain, kept = (
+        Gibbs(PopulationModel(lk, keep_response=keep), 2, n_warmup=2, rng=rng).run(4)
+        for keep in (False, True)
+    )
+    with pytest.raises(ValueError, match="keep_response=True"):
+        plain.assignment_probabilities()
+    assert (kept.realized_counts(3, rng).sum(axis=1) == 300).all()
+
+
+@pytest.mark.parametrize("kind", ["injections", "response"])
+def test_the_public_density_is_the_joint_posterior(kind, rng):
+    lk, _, rows, chance = case(kind, rng)
+    first, model = rng.beta(2, 2, N), PopulationModel(lk, Dirichlet(2))
+    cells = np.sqrt(special.polygamma(1, model.inputs.concentrations))
+    widths = np.append(np.full(model.ndim - len(cells), 0.8), cells)
+    proposal = stats.t(4, model.from_value([0.5, 0.5]), widths)
+    x = proposal.rvs((N // 4, model.ndim), rng)
+    logs = model.log_density_unconstrained(x) - proposal.logpdf(x).sum(axis=1)
+    means, variance = [], 0
+    for weights, values in (
+        (likelihood(rows, chance, first), first),
+        (np.exp(logs - logs.max()), model.to_rho(x)[:, 0]),
+    ):
+        shares = weights / weights.sum()
+        means.append(shares @ values)
+        variance += shares**2 @ (values - means[-1]) ** 2
+    assert abs(means[0] - means[1]) < limit(2) * np.sqrt(variance) < 0.07
 
 
 def everything(prior, rng):

@@ -13,8 +13,6 @@ from binference.rows.passes import dense
 from binference.rows.store import Rows
 from binference.rows.term import Design, FixedRows
 
-_SCALINGS = 20
-
 
 class Folding:
     """Where the detected objects of each column are measured.
@@ -104,21 +102,15 @@ class Folding:
         pairs = zip(bends[:, None], detected[:, None], strict=True)
         return np.concatenate([self(cells, *pair)[0] for pair in pairs])
 
-    def shares(self, bends: Array, detected: Array, folded: Array, kept: Array | None) -> Array:
+    def shares(self, bends: Array, detected: Array, kept: Array | None) -> Array:
         """Return each column's share of each measured bin in one draw: shape (J, columns).
 
-        Unless the draw's tallied columns were `kept`, those that agree with its expected counts
-        stand in for them, found by scaling the rows and the columns of their mean in turn.
+        `kept` has the draw's tallied columns, if there are any, in the bins that have counts.
         """
-        tallied, size = self.concentrations / self.concentrations.sum(axis=0), len(folded)
-        if kept is not None:
-            tallied = np.vstack([kept, np.maximum(1 - kept.sum(axis=0), 0)])[: len(tallied)]
+        tallied = self.concentrations if kept is None else self.completed(kept)
         matrix = self.matrices(tallied[None], bends[None])[0]
-        sums, free = self.nominal.sum(axis=0), slice(tallied.shape[1])
-        for _ in range(_SCALINGS if kept is None and tallied.size else 0):
-            matrix *= sums / matrix.sum(axis=0)
-            matrix[:size, free] *= (folded / (matrix[:size] @ detected))[:, None]
-        parts = matrix[:size] * (detected * sums / matrix.sum(axis=0))
+        sources = detected * self.nominal.sum(axis=0) / matrix.sum(axis=0)
+        parts = matrix[: len(self.counts)] * sources
         return parts / parts.sum(axis=1, keepdims=True)
 
     def __call__(

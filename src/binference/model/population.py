@@ -27,6 +27,7 @@ from binference.rows import passes
 from binference.rows.term import FixedRows
 
 MAX_TOTAL = 1e13  # beyond this, rounding in a float64 log-likelihood would distort the posterior
+_KEPT_CELLS = 2500  # the draws of a response of this size take about 100 MB
 
 
 class PopulationModel:
@@ -53,7 +54,8 @@ class PopulationModel:
         Whether to take injections, a tallied response and systematics at their nominal values.
         By default their uncertainty is part of the posterior.
     keep_response : bool
-        Whether results keep every draw of a tallied response, as ``nuisances["response matrix"]``.
+        Whether results keep the draws of a tallied response even if it has more than 2500 cells.
+        They are in ``nuisances["response matrix"]``, and the per-object outputs need them.
 
     Attributes
     ----------
@@ -113,7 +115,8 @@ class PopulationModel:
         systematics = as_systematics(systematics)
         self.uncertain = () if fix_inputs else uncertain_names(data, systematics)
         self.inputs = UncertainInputs(data, layout, systematics) if self.uncertain else None
-        self.keep_response = keep_response
+        n_cells = 0 if self.inputs is None else self.inputs.n_cells
+        self.keep_response = keep_response or n_cells <= _KEPT_CELLS
         self.held: Array | None = None
 
     @property

@@ -24,12 +24,12 @@ MAX_SPECTRA = 20_000_000  # numbers in the spectra and their variations
 
 
 class Chance(NamedTuple):
-    """Tallied probabilities, each Beta(hits, misses); `index` has each seen piece's entry."""
+    """Tallied probabilities, each Beta(hits, misses); `entry` has each seen piece's position."""
 
     hits: Array
     misses: Array
     nominal: Array
-    index: Array  # type: ignore[assignment]
+    entry: Array
 
 
 class Factors(NamedTuple):
@@ -127,15 +127,15 @@ class UncertainInputs:
         ratios = log_expit(logits) - np.log(self._nominal)
         logs = np.stack([weights @ change for change in self._changes])
         for name, chance in self.chances.items():
-            own = ratios[:, self.places[name]][:, chance.index]
-            logs[int(name != TRUTH), :, : len(chance.index)] += own
+            own = ratios[:, self.places[name]][:, chance.entry]
+            logs[int(name != TRUTH), :, : len(chance.entry)] += own
         below = logs <= self._ceilings[:, None]
 
         def pullback(to_logs: Array, to_bends: Array | float) -> Array:
             pulls, to_ratios = to_logs * below, np.zeros_like(ratios)
             for name, chance in self.chances.items():
-                pull = pulls[int(name != TRUTH), :, : len(chance.index)]
-                np.add.at(to_ratios[:, self.places[name]].T, chance.index, pull.T)
+                pull = pulls[int(name != TRUTH), :, : len(chance.entry)]
+                np.add.at(to_ratios[:, self.places[name]].T, chance.entry, pull.T)
             for pull, change in zip(pulls, self._changes, strict=True):
                 to_bends = to_bends + pull @ change.T
             odd, even = np.split(to_bends * slopes, 2, axis=1)

@@ -17,7 +17,7 @@ _DENSE_METRIC = 250  # coordinates, up to which a sampler can learn their correl
 _STEP = 1e-4  # of a central difference, in prior or posterior standard deviations
 
 
-class JointCoordinates:
+class JointCoordinates(Coordinates):
     """`Coordinates` for a `Joint` chart, whitened so that a diagonal metric suits them.
 
     With more objects than tallies, the data tie the population to the inputs along thin ridges.
@@ -37,6 +37,8 @@ class JointCoordinates:
     centres : ndarray of shape (1 or n_chains, ndim)
         Where each chain's coordinates have their origin.
     """
+
+    chart: Joint
 
     def __init__(self, chart: Joint, base: Coordinates, curvature: Array) -> None:
         self.chart, self._base, inputs = chart, base, chart.inputs
@@ -63,11 +65,6 @@ class JointCoordinates:
             if chart.ndim <= max(_DENSE_METRIC, self._dense.stop):
                 self.covariance = np.eye(chart.ndim)
 
-    def unfold(self, x: Array) -> tuple[Array, Array]:
-        """Return the coordinates of the chart, and the log of the Jacobian."""
-        y, stretch, _ = self._unfold(x)
-        return y, np.log(stretch).sum(axis=-1)
-
     def fold(self, y: Array) -> Array:
         """Invert `unfold`."""
         own, parameters, cells = (y[:, at] for at in self.chart.parts)
@@ -76,7 +73,7 @@ class JointCoordinates:
 
     def log_rates(self, x: Array) -> Array:
         """Return the logs of the detected rates."""
-        return self.chart.evaluate(self._unfold(x)[0]).log_rates
+        return self.chart.evaluate(self.stretched(x)[0]).log_rates
 
     def value(self, term: Term, x: Array) -> Array:
         """Return the log posterior of `x` under the likelihood `term`."""
@@ -87,7 +84,7 @@ class JointCoordinates:
 
     def force(self, term: Term, x: Array) -> Array:
         """Return its gradient, to the precision `dtype`."""
-        y, stretch, bend = self._unfold(x.astype(self.dtype))
+        y, stretch, bend = self.stretched(x.astype(self.dtype))
         point = self.chart.evaluate(y)
         values = point.values.astype(self.dtype, copy=False)
         gradient = point.pullback((term.gradient(values) - 1) * values) * stretch + bend
@@ -104,7 +101,8 @@ class JointCoordinates:
         after = squares.times(before, matrix.astype(x.dtype, copy=False))
         return np.hstack([after[:, dense], x[:, cells] + (after - before)[:, dense.stop :] @ sums])
 
-    def _unfold(self, x: Array) -> tuple[Array, Array, Array]:
+    def stretched(self, x: Array) -> tuple[Array, Array, Array]:
+        """Return the chart's coordinates, and their derivatives after the whitening."""
         y = self._mixed(x + self._centres(x), self._root) * self._spread.astype(x.dtype)
         y += self._origin.astype(x.dtype)
         stretch, bend, (own, _, cells) = np.ones_like(y), np.zeros_like(y), self.chart.parts
@@ -115,7 +113,7 @@ class JointCoordinates:
 
     def _seen_sums(self) -> Array:
         """Return orthonormal rows that span the cells' effects on the expected counts."""
-        y, stretch, _ = self._unfold(self.start[None])
+        y, stretch, _ = self.stretched(self.start[None])
         if not self.chart.inputs.n_cells:
             return self._sums
         size = self.chart.evaluate(y).values.shape[1]
@@ -127,7 +125,7 @@ class JointCoordinates:
         """Return the Gauss-Newton precision of the coordinates that are to be whitened."""
         own = self.chart.parts[0]
         steps = _STEP * linalg.block_diag(np.eye(self._dense.stop), self._sums)
-        ahead, behind = (self.chart.evaluate(self._unfold(x)[0]) for x in (steps, -steps))
+        ahead, behind = (self.chart.evaluate(self.stretched(x)[0]) for x in (steps, -steps))
         effects = (ahead.values - behind.values) / (2 * _STEP)
         data = effects @ curvature @ effects.T
         # The population's prior is what the data leave unexplained of its nominal precision.

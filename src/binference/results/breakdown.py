@@ -62,7 +62,8 @@ def sources_of(
     sources = {name: nuisances[name] for name in names}
     if n_groups:  # the last input that is cut takes all that still differs between the fits
         last = [name for name in names if inputs.held[inputs.places[name]].any()][-1]
-        sources[last] = np.eye(n_groups).repeat(len(detected) // n_groups, axis=0)
+        one_set = np.eye(n_groups).repeat(len(detected) // (2 * n_groups), axis=0)
+        sources[last] = np.vstack([one_set, one_set])
     if inputs.folding is not None and inputs.n_cells:
         # The cells act through the change that they make to the expected counts.
         folding = inputs.folding

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from math import ceil
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ class PopulationDraws:
     n_chains: int
     _log_rates: Array  # of shape (n_draws, rates), chain after chain
     _entropy: int
-    nuisances: Mapping[str, Array] = MappingProxyType({})
+    nuisances: dict[str, Array]
     info: dict[str, Any]
 
     @cached_property

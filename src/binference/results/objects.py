@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ class ObjectOutputs:
 
     model: PopulationModel
     _log_rates: Array  # of shape (n_draws, rates)
-    nuisances: Mapping[str, Array] = MappingProxyType({})
+    nuisances: dict[str, Array]
 
     @property
     def ids(self) -> Array:
@@ -155,11 +154,15 @@ class ObjectOutputs:
         layout, inputs, record = self.model.layout, self.model.inputs, self._record(picks)
         assert inputs is not None
         assert inputs.folding is not None
+        if inputs.n_cells and "response matrix" not in record:
+            raise ValueError(
+                f"This output needs the draws of the response, whose {inputs.n_cells} cells were "
+                "too many to keep by default. Fit with keep_response=True, or with fix_inputs=True."
+            )
         used = np.append(layout.seen, np.ones(len(layout.fixed), bool))
         for draw in zip(
             inputs.factors(inputs.parameters(record, len(picks))).bends,
             inputs.detected(self._log_rates[picks], record),
-            record["folded"],
             record.get("response matrix", [None] * len(picks)),
             strict=True,
         ):

@@ -8,28 +8,64 @@ import numpy as np
 
 from binference._checks import as_count
 from binference._types import Array, Seed
+from binference.convergence import assess
 from binference.model import PopulationModel
-from binference.results import PopulationResult
+from binference.results import PopulationResult, checks
 from binference.samplers.driver import Kernel, Sampler
 from binference.samplers.hmc import HMC
 from binference.samplers.surrogate import SurrogateSampler
 
-_GROUP = 2  # chains that share a selection, so that they can be compared
+_SETS = 2  # of chains. Each has one chain for every selection, and a starting point of its own.
 
 
-class _Pooled(PopulationResult):
-    """A result whose diagnostics see each draw relative to the others under its selection."""
+class CutResult(PopulationResult):
+    """Pooled fits, whose ESS counts the draws of the selection.
 
-    def _watched_bins(self) -> Array:
-        return self._within(super()._watched_bins())
+    Longer chains cannot raise that ESS beyond what those draws allow. So convergence is judged on
+    ``diagnostics["within_fits"]``, which sees each draw relative to the others of its fit.
+    """
 
-    def _watched_others(self) -> dict[str, Array]:
-        return {name: self._within(draws) for name, draws in super()._watched_others().items()}
+    def _figures(self) -> dict[str, Any]:
+        watched = np.column_stack([self._watched_bins(), *self._watched_others().values()])
+        sets = watched.reshape(_SETS, self.info["n_groups"], -1, watched.shape[1])
+        fits = np.concatenate(list(sets), axis=1)
+        chains = np.concatenate(np.split(_ranks(fits), _SETS, axis=1))
+        rhat, bulk, tail = assess(chains, _SETS)
+        # Ranks within a fit leave the gap between the sets as it is, but halve the variance of
+        # the chains' means, which can double an ESS.
+        within = {"rhat": rhat, "ess_bulk": bulk / _SETS, "ess_tail": tail / _SETS}
+        within = super()._figures() | within
+        levels = _ranks(watched[None]).reshape(sets.shape) / len(watched)
+        tail = np.minimum(_pooled_ess(levels < 0.05), _pooled_ess(levels > 0.95))
+        return within | {"ess_bulk": _pooled_ess(levels), "ess_tail": tail, "within_fits": within}
 
-    def _within(self, draws: Array) -> Array:
-        groups = draws.reshape(self.info["n_groups"], -1, *draws.shape[1:])
-        ranks = groups.argsort(axis=1).argsort(axis=1) * (np.ptp(groups, axis=1, keepdims=True) > 0)
-        return ranks.reshape(draws.shape).astype(float)
+    def _sampler_problems(
+        self, rhat_max: float = checks.RHAT_MAX, ess_min: float | None = None
+    ) -> list[str]:
+        figures = self.diagnostics
+        if ess_min is None:
+            figures, ess_min = (
+                figures["within_fits"],
+                self.info.get("target_ess", checks.TARGET_ESS),
+            )
+        return checks.sampler_problems(figures, lambda: self.monitored, rhat_max, ess_min)
+
+    def _notes(self) -> list[str]:
+        note = f"This pools {self.info['n_groups']} fits. For a larger ESS, raise n_groups."
+        return [*super()._notes(), note]
+
+
+def _ranks(draws: Array) -> Array:
+    """Rank (groups, draws, variables) within each group; a constant stays constant."""
+    ranks = draws.argsort(axis=1).argsort(axis=1)
+    return np.where(np.ptp(draws, axis=1, keepdims=True) > 0, ranks, 0.0)
+
+
+def _pooled_ess(values: Array) -> Array:
+    """Return the ESS of (sets, fits, draws, variables), from the scatter of the fits' means."""
+    error = values.mean(axis=(0, 2)).var(axis=0, ddof=1) / values.shape[1]
+    ess = values.var(axis=(0, 1, 2)) / np.where(error > 0, error, np.nan)
+    return np.fmin(ess, values[..., 0].size)
 
 
 class Cut(Sampler):
@@ -37,7 +73,9 @@ class Cut(Sampler):
 
     Fixed rows cannot inform a selection on the measurement: their likelihood grows without bound
     as the efficiency shrinks. So each draw gets equal weight, as in Plummer (2015). All the fits
-    advance together, two chains each, and R-hat and the ESS describe the mixing within them.
+    advance together, with two short chains each. R-hat is the nested one, between the first and
+    the second chains. `target_ess` applies within the fits; the reported ESS is that of the pool,
+    and can be as low as `n_groups`.
 
     Parameters
     ----------
@@ -45,8 +83,8 @@ class Cut(Sampler):
         One whose `cut` is true.
     engine : {HMC, NUTS}
     n_groups : int
-        The draws of the selection. They are stratified, and their number limits the precision:
-        with 100, the selection's share of a standard deviation is good to about 7% or better.
+        The draws of the selection. They are stratified, which the ESS takes no credit for. With
+        100, the selection's share of a standard deviation is good to about 7% or better.
     rng : int or numpy.random.Generator, optional
     progress : bool
     **options
@@ -76,28 +114,25 @@ class Cut(Sampler):
         if not (isinstance(engine, type) and issubclass(engine, SurrogateSampler)):
             raise TypeError(f"engine must be the class HMC or NUTS, not {engine!r}.")
         if (n_chains := options.pop("n_chains", None)) is not None:
-            n_groups = as_count(n_chains, "n_chains", 2 * _GROUP) // _GROUP
+            n_groups = as_count(n_chains, "n_chains", 2 * _SETS) // _SETS
         self.n_groups, generator = as_count(n_groups, "n_groups", 2), np.random.default_rng(rng)
-        super().__init__(model, _GROUP * n_groups, generator, progress, options.get("n_jobs", 1))
+        super().__init__(model, _SETS * n_groups, generator, progress, options.get("n_jobs", 1))
         assert model.inputs is not None
-        held = model.inputs.draw_held(n_groups, generator).repeat(_GROUP, axis=0)
+        held = np.tile(model.inputs.draw_held(n_groups, generator), (_SETS, 1))
         self._engine = engine(model.given(held), self.n_chains, progress=progress, **options)
-        self._engine.n_superchains = None
-        self.method = engine.method  # type: ignore[misc]
+        self.n_superchains = self._engine.n_superchains = _SETS
 
     @classmethod
     def refusal(cls, model: PopulationModel) -> str | None:
         """Return why this sampler cannot serve `model`, or None if it can."""
         return None if model.cut else "it has no uncertain selection on the measurement"
 
-    def result(self) -> PopulationResult:
-        """Return the draws so far."""
-        result = super().result()
-        result.__class__, result.info["n_groups"] = _Pooled, self.n_groups
-        return result
+    def _result(self, log_rates: Array, **records: Any) -> PopulationResult:
+        records["info"]["n_groups"] = self.n_groups
+        return CutResult(self.model, log_rates, method=self._engine.method, **records)
 
     def _default_chains(self) -> int:
-        return _GROUP * self.n_groups
+        return _SETS * self.n_groups
 
     def _warm_up(
         self, rng: np.random.Generator, effort: int, previous: tuple[Any, Any] | None

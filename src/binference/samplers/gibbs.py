@@ -107,6 +107,8 @@ class Gibbs(Sampler):
     def _default_chains(self) -> int:
         # R-hat needs some 200 autocorrelation times of every chain, so more chains pay only while
         # they share the fixed costs of a sweep.
+        if self.model.inputs is not None and self.model.inputs.n_cells > 2000:
+            return 4
         return 16 if self.model.term.cost < 1e6 else 8
 
     def _draw_size(self) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from copy import copy
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -13,30 +12,11 @@ from binference.model.coordinates import rates_of
 from binference.model.joint import Joint, joint_term, on_rates
 from binference.model.whitening import JointCoordinates
 from binference.rows.surrogate import Surrogate
-from binference.rows.term import Term
 from binference.samplers.dynamics import Metric, State, choose, metropolis, trajectory
 from binference.samplers.target import Target
-from binference.samplers.transfer import Transfer
 
 MAX_CELLS = 30_000  # of a tallied response; warm-up keeps some thousand copies of them
 _SEARCH, _SEARCH_STEPS = 40, 5
-
-
-class _JointTransfer(Transfer):
-    """The same moves, made before whitening, which mixes a pair with all other coordinates."""
-
-    def __init__(self, nominal: Transfer, coordinates: JointCoordinates) -> None:
-        plain = SimpleNamespace(chart=coordinates.chart, unfold=lambda y: (y, 0), fold=np.asarray)
-        vars(self).update(vars(nominal), _coordinates=plain)
-        self._joint = coordinates
-
-    def shortened(self, covariance: Array) -> Array:
-        """Return `covariance` as it is: no axis of it belongs to a pair."""
-        return covariance
-
-    def __call__(self, term: Term, x: Array, n_moves: int, rng: np.random.Generator) -> Array:
-        """Make `n_moves` moves in each chain."""
-        return self._joint.fold(super().__call__(term, self._joint.unfold(x)[0], n_moves, rng))
 
 
 class JointTarget(Target):
@@ -60,8 +40,8 @@ class JointTarget(Target):
         arguments = base.chart, inputs, layout, fractions, base.n_exchangeable == layout.size
         self._joint = JointCoordinates(Joint(*arguments), base, centre.curvature)
         self._joint.chart = Joint(*arguments, model.held)
-        self.coordinates = self._joint  # type: ignore[assignment]
-        self.transfer = _JointTransfer(self.transfer, self._joint)
+        self.coordinates = self._joint
+        self.transfer = self.transfer.through(self._joint)
         self._levels, self._errors, self._to_values = np.zeros(1), np.zeros(1), np.ones((1, 1))
         if model.held is not None:
             self._find_centres(len(model.held), rng)

@@ -47,7 +47,7 @@ class TalliedInputs:
         self._owner = layout.design.owner[self._pieces]
         self._components = _indicator(self._owner, layout.size)
         self._entries = {
-            name: _indicator(chance.index, len(chance.hits))
+            name: _indicator(chance.entry, len(chance.hits))
             for name, chance in self._inputs.chances.items()
         }
         found = (model.basis.piece_weight * layout.piece_efficiency)[self._pieces]
@@ -113,7 +113,7 @@ class TalliedInputs:
         """Return each component's efficiency, and each piece's share, over their nominal values."""
         gain = np.ones((1, len(self._pieces)))
         for name, chance in self._inputs.chances.items():
-            gain = gain * (chances[name] / chance.nominal)[:, chance.index]
+            gain = gain * (chances[name] / chance.nominal)[:, chance.entry]
         overall = (gain * self._share) @ self._components
         return overall, gain / overall[:, self._owner]
 

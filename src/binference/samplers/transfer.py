@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 import numpy as np
 from scipy.special import betaln
 
@@ -57,6 +59,12 @@ class Transfer:
         lengths = squares.diagonal(coordinates.covariance)[same].min(axis=1, initial=np.inf) ** 0.5
         self._ridges = same[lengths > _LONG_RIDGE]
 
+    def through(self, coordinates: Coordinates) -> Transfer:
+        """Return the same moves for `coordinates` that mix the pairs with all the other axes."""
+        moves = copy(self)
+        moves._coordinates, moves._ridges = coordinates, self._ridges[:0]
+        return moves
+
     def shortened(self, covariance: Array) -> Array:
         """Return a covariance of `x` without the longest ridges, which this move covers alone.
 
@@ -94,7 +102,8 @@ class Transfer:
             back, forth = self._log_proposal(np.stack([logs - total[:, None], shares]), pick, reach)
             take = metropolis(new - value + back - forth, rng)
             y, value = np.where(take[:, None], proposal, y), np.where(take, new, value)
-        return np.where(y == start, x, self._coordinates.fold(y))
+        before, after = self._coordinates.fold(start), self._coordinates.fold(y)
+        return np.where(after == before, x, after)
 
     def _log_proposal(self, shares: Array, pick: Array, reach: Array) -> Array:
         """Return the log density of the log-odds, from the logs of the two shares."""
