@@ -20,7 +20,7 @@ from binference.convergence import (
 from binference.inference import MAP
 from binference.model import PopulationModel
 from binference.optimize.information import missing_fraction
-from binference.results.external import checked_rates
+from binference.results.external import checked_rates, require_model
 
 __all__ = [
     "autocorr_function",
@@ -99,11 +99,12 @@ def missing_information(model: PopulationModel, rho: Any = None) -> float:
     0.5
     """
     rates = None if rho is None else _point(model, rho)
-    fit = MAP(model, space="unconstrained", tol=1e-5)
+    require_model(model)
+    fit = MAP(model.fixed(), space="unconstrained", tol=1e-5)
     if fit.objective is None:
         raise ValueError("The fraction of missing information needs a conjugate prior.")
     if rates is None:
-        rates = fit.solve(fit.model.term, None)[0].rates
+        rates = fit.solve(fit.model.term, None).solution.rates
     return missing_fraction(fit.model, rates)
 
 

@@ -1,10 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.optimize import minimize
+from scipy.special import expit
 
 import binference as bf
 from binference import Dirichlet, Likelihoods, PopulationModel, PopulationResult, infer
 from binference.inference import VB
-from binference.inference.engine import ENGINES
+from binference.samplers.registry import ENGINES
 
 DATA = Likelihoods([[1, 0.2], [0.1, 1]], bf.Bins([0, 1, 2]), weights=[20, 10])
 
@@ -34,7 +37,7 @@ def test_no_objects_give_the_prior(method):
 
 def test_a_refusal_names_the_engines_that_can():
     prior = bf.LogisticRandomWalk(1)
-    message = r"'vb' cannot serve this model: it needs a conjugate prior\. These can: .*'hmc'"
+    message = r"VB cannot serve this model: it needs a conjugate prior\. These .*'hmc'"
     with pytest.raises(ValueError, match=message):
         infer(DATA, prior, method="vb")
     with pytest.raises(ValueError, match=message) as error:
@@ -109,8 +112,8 @@ def test_uncertain_inputs_are_propagated_plugged_in_or_refused(mode):
     found = [True] * 30 + [False] * 10
     selection = bf.Selection.from_injections([0.5, 1.5] * 20, found, DATA.bins, mode)
     data = DATA.with_selection(selection)
-    for method in ("laplace", "vb", "bootstrap"):
-        with pytest.raises(ValueError, match=r"fix_inputs=True.*These can: .*'hmc', 'nuts'"):
+    for method in ["vb", "bootstrap"] + ["laplace"] * (mode == "on_measurement"):
+        with pytest.raises(ValueError, match=r"fix_inputs=True.*These .*'hmc', 'nuts'"):
             infer(data, method=method)
     assert "taken here as exact" in str(infer(data, method="map").summary())
     assert "taken here as exact" in str(
@@ -119,3 +122,80 @@ def test_uncertain_inputs_are_propagated_plugged_in_or_refused(mode):
     result = infer(data, n_samples=12, rng=0, check=False)
     assert "taken here as exact" not in str(result.summary())
     assert ("n_groups" in result.info) == (mode == "on_measurement")
+
+
+def test_labelled_values_are_matched_to_the_bins():
+    model = PopulationModel(Likelihoods(np.eye(3), bf.Bins.categories([*"abc"]), weights=[1, 2, 7]))
+    draws = pd.DataFrame([[0.7, 0.2, 0.1]], columns=[*"cba"])
+    np.testing.assert_allclose(PopulationResult.from_samples(model, draws).mean, [0.1, 0.2, 0.7])
+    assert bf.diagnostics.kkt_gap(model, draws.iloc[0]) < 1e-12
+
+
+def test_fractions_are_not_taken_for_rates():
+    with pytest.raises(ValueError, match="sums to one, but this model has a total"):
+        PopulationResult.from_samples(PopulationModel(DATA, bf.GammaRates()), [[0.5, 0.5], [1, 0]])
+
+
+def test_the_bootstrap_resamples_a_model_that_was_used_before():
+    model = PopulationModel(DATA, bf.LogisticRandomWalk(1))
+    fresh = bf.inference.Bootstrap(model, rng=0).run(4).samples
+    model.log_density_unconstrained(np.zeros(model.ndim))
+    np.testing.assert_allclose(bf.inference.Bootstrap(model, rng=0).run(4).samples, fresh)
+    assert fresh.std(axis=0).min() > 0.01
+
+
+def injected():
+    """Return 300 and 200 exact objects, with 30 and 10 of 40 injections found in their bins."""
+    found = np.r_[np.arange(40) < 30, np.arange(40) < 10]
+    selection = bf.Selection.from_injections(
+        np.repeat([0.5, 1.5], 40), found, DATA.bins, "on_truth"
+    )
+    return Likelihoods(np.eye(2), DATA.bins, weights=[300, 200], selection=selection)
+
+
+def test_the_unconstrained_mode_fits_injections():
+    def loss(x):
+        rho, chance = expit([x[0], -x[0]]), expit(x[1:])
+        tallies = [30.5, 10.5] @ np.log(chance) + [10.5, 30.5] @ np.log1p(-chance)
+        return -(
+            [300, 200] @ np.log(rho * chance / (rho @ chance)) + 20 * np.log(rho).sum() + tallies
+        )
+
+    best = expit(minimize(loss, np.zeros(3)).x)
+    estimate = infer(injected(), Dirichlet(20), method="map", space="unconstrained")
+    np.testing.assert_allclose([estimate.rho[0], *estimate.nuisances["efficiency"][0]], best, 1e-4)
+    assert estimate.rates @ best[1:] == pytest.approx(500, 1e-4)
+    plugged = infer(injected(), Dirichlet(20), method="em", space="unconstrained")
+    assert abs(plugged.rho[0] - best[0]) > 0.01
+    assert "plugged in: injections on_truth" in repr(plugged)
+    assert "plugged in" not in repr(estimate)
+
+
+def test_laplace_propagates_injections(rng):
+    # Under Gamma rates without a scale, the detected fraction and the efficiencies are independent.
+    detected = rng.gamma([301, 201], size=(100_000, 2))
+    rates = detected / rng.beta([29.5, 9.5], [10.5, 30.5], detected.shape)
+    exact = rates[:, 0] / rates.sum(axis=1)
+    result = infer(injected(), bf.GammaRates(1, 1e-9), method="laplace", rng=rng)
+    error = 4 * exact.std() / np.sqrt(result.info["ess"])
+    assert abs(result.mean[0] - exact.mean()) < error
+    assert abs(result.std[0] - exact.std()) < error
+    fixed = infer(injected(), bf.GammaRates(1, 1e-9), method="laplace", fix_inputs=True, rng=rng)
+    assert exact.std() - fixed.std[0] > error
+
+
+def test_laplace_is_flagged_where_a_thin_prior_hides_modes():
+    broad = Likelihoods([[1, 0.5], [0.5, 1]], weights=[45, 25])
+    with pytest.warns(bf.ApproximationWarning, match="several modes"):
+        result = infer(broad, Dirichlet(1e-8), method="laplace", n_samples=200, rng=0)
+    assert result.approximate
+    assert "APPROXIMATE" in repr(result)
+    clear = Likelihoods(np.eye(2), weights=[300, 700])
+    assert not infer(clear, Dirichlet(1e-8), method="laplace", rng=0).approximate
+
+
+@pytest.mark.parametrize(("metric", "ndim"), [("diag", 1), ("dense", 2)])
+def test_nuts_takes_the_form_of_its_metric(metric, ndim):
+    engine = bf.samplers.NUTS(PopulationModel(DATA), 4, metric=metric, n_warmup=20, rng=0)
+    engine.run(2)
+    assert engine._position.kernel.moves.tuning.metric.covariance.ndim == ndim

@@ -172,5 +172,5 @@ def test_a_refusal_names_the_samplers_that_can_serve():
     smooth = bi.PopulationModel(bi.Likelihoods(ROWS, BINS), LogisticRandomWalk())
     assert HMC.refusal(smooth) is None
     assert "not conjugate" in Gibbs.refusal(smooth)
-    with pytest.raises(ValueError, match=r"not conjugate\. Use method='hmc' or 'nuts'"):
+    with pytest.raises(ValueError, match=r"not conjugate\. These .*'hmc', 'nuts'"):
         Gibbs(smooth)

@@ -10,15 +10,16 @@ import numpy as np
 from binference._checks import as_choice, as_count
 from binference._threads import one_blas_thread
 from binference._types import Array, Seed
-from binference.inference.engine import Approximation, register
-from binference.inference.point import MAP
+from binference.inference.engine import Approximation
+from binference.inference.point import MAP, Fit
 from binference.model import PopulationModel
-from binference.optimize.objective import Objective, Solution, flat_start, to_logs
+from binference.optimize.objective import Objective, flat_start, to_logs
 from binference.optimize.sqp import full_curvature, newton, together
 from binference.results import PopulationResult
 from binference.results.independent import BootstrapResult
 from binference.rows.build import check_size
 from binference.rows.replicates import Replicate, slopes
+from binference.samplers.registry import register
 
 _BATCH_NUMBERS = 25_000_000  # the weights and curvatures of a batch of replicates: 200 MB
 
@@ -77,14 +78,14 @@ class Bootstrap(Approximation):
         check_size(n_samples * model.term.size)
         batched = fit.objective if fit.algorithm == "mix-SQP" else None
         with one_blas_thread():
-            best = fit.solve(model.term, None)[0].rates
+            best = fit.solve(model.term, None).solution.rates
             if batched is not None:
                 fits = self._fit_batches(batched, best, n_samples)
             else:
                 start = 0.999 * best + 0.001 * flat_start(model)
                 terms = (Replicate(model.term, self._weights()).copied() for _ in range(n_samples))
                 fits = [fit.solve(term, start) for term in terms]
-        solutions, records = zip(*fits, strict=True)
+        solutions, records, _ = zip(*fits, strict=True)
         gaps = np.array([solution.gap for solution in solutions])
         info: dict[str, Any] = {"scheme": self.scheme, "estimator": fit.estimator}
         if failed := sum(not fit.converged(solution) for solution in solutions):
@@ -105,9 +106,7 @@ class Bootstrap(Approximation):
         result._optimum = None if batched is None else (batched, best)
         return self._announced(result, check)
 
-    def _fit_batches(
-        self, objective: Objective, best: Array, n_samples: int
-    ) -> list[tuple[Solution, dict[str, Array]]]:
+    def _fit_batches(self, objective: Objective, best: Array, n_samples: int) -> list[Fit]:
         """Fit replicates in step, so that one product of matrices gives all their slopes."""
         term, fit = self.model.term, self._map
         start = 0.999 * best + 0.001 * flat_start(self.model)
@@ -129,7 +128,7 @@ class Bootstrap(Approximation):
                 for own in weights
             ]
             solutions += together(climbs, partial(slopes, term, weights))
-        return [(solution, {}) for solution in solutions]
+        return [Fit(solution, {}, {}) for solution in solutions]
 
     def _weights(self) -> Array:
         """Draw the weights of one replicate."""

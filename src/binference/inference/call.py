@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,16 @@ from binference._checks import as_choice
 from binference._types import Seed
 from binference.bins import Basis, Bins
 from binference.errors import ConvergenceWarning, DiagnosticsError, warn
-from binference.inference.engine import ENGINES, register
-from binference.inference.options import accepted, build, refuse_unknown
+from binference.inference.bootstrap import Bootstrap
+from binference.inference.engine import Approximation
+from binference.inference.options import build, refuse_unknown
+from binference.inference.point import MAP
 from binference.model import PopulationModel
 from binference.priors import PopulationPrior
 from binference.priors.base import as_positive
 from binference.results.checks import TARGET_ESS
 from binference.samplers import HMC, NUTS, Gibbs
+from binference.samplers.registry import ENGINES, register
 
 register(HMC)
 register(NUTS)
@@ -77,7 +79,7 @@ def infer(
     rng : int or numpy.random.Generator, optional
         The same seed gives the same draws.
     progress : bool
-        Whether to report progress on standard error.
+        Whether a sampler reports its progress on standard error.
     check : bool
         If false, return the result whatever its diagnostics, without a warning.
     **engine_kwargs
@@ -116,20 +118,19 @@ def infer(
         fix_inputs=fix_inputs,
         keep_response=keep_response,
     )
-    lengths = {"n_samples": n_samples, "max_samples": max_samples}
-    lengths = {name: value for name, value in lengths.items() if value is not None}
-    settings: dict[str, Any] = lengths | (
-        {} if target_ess == TARGET_ESS else {"target_ess": target_ess}
-    )
+    settings: dict[str, Any] = {
+        "n_samples": n_samples,
+        "max_samples": max_samples,
+        "target_ess": None if target_ess == TARGET_ESS else target_ess,
+    }
+    settings = {name: value for name, value in settings.items() if value is not None}
     refuse_unknown(engine, engine.run, settings)
-    if prior is not None and "use_prior" in signature(engine).parameters:
-        engine_kwargs.setdefault("use_prior", True)
-    built = build(
-        engine, model, accepted(engine, {"rng": rng, "progress": progress}) | engine_kwargs
-    )
-    if "check" in signature(engine.run).parameters:  # it gives its own warnings
-        return built.run(**settings, check=check)
-    result = built.run(**settings)
+    options: dict[str, Any] = {"rng": rng} | engine_kwargs
+    if prior is not None and issubclass(engine, MAP | Bootstrap):
+        options.setdefault("use_prior", True)
+    if issubclass(engine, MAP | Approximation):  # they give their own warnings
+        return build(engine, model, options).run(**settings, check=check)
+    result = build(engine, model, options | {"progress": progress}).run(**settings)
     if check and (problems := result._sampler_problems()):
         if n_samples is None:
             advice = "This error's `result` holds the draws so far; check=False returns them."

@@ -1,62 +1,15 @@
-"""What `infer` asks of an engine, and the table of the engines by method."""
+"""The base class of the engines that draw without a Markov chain."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import ClassVar
 
 from binference.errors import ApproximationWarning, ConvergenceWarning
 from binference.model import PopulationModel
 from binference.results import PopulationResult
 from binference.results.checks import report
-from binference.samplers.surrogate import SurrogateSampler
-
-
-class Engine(Protocol):
-    """A class that is built from a model and options, and then run. The samplers are engines."""
-
-    method: ClassVar[str]
-
-    @classmethod
-    def refusal(cls, model: PopulationModel) -> str | None:
-        """Say why the engine cannot serve `model`; None if it can."""
-
-    def run(self) -> Any:
-        """Return the result."""
-
-
-ENGINES: dict[str, Any] = {}
-_Class = TypeVar("_Class", bound=type[Engine])
-
-
-def register(engine: _Class) -> _Class:
-    """Make an engine available to `infer`."""
-    ENGINES[engine.method] = engine
-    return engine
-
-
-def needs_cut(engine: type[Engine], model: PopulationModel) -> bool:
-    """Say whether `engine` serves `model` from inside the outer loop of `samplers.Cut`."""
-    return model.cut and issubclass(engine, SurrogateSampler)
-
-
-def require_service(engine: type[Engine], model: PopulationModel) -> None:
-    """Raise an error that names the methods that can serve `model`, if `engine` cannot."""
-    if not isinstance(model, PopulationModel):
-        raise TypeError(
-            f"model must be a PopulationModel, not {type(model).__name__}: "
-            "pass PopulationModel(likelihoods, prior)."
-        )
-    if reason := engine.refusal(model):
-        able = [
-            repr(method)
-            for method, other in ENGINES.items()
-            if needs_cut(other, model) or not other.refusal(model)
-        ]
-        raise ValueError(
-            f"method={engine.method!r} cannot serve this model: {reason.rstrip('.')}. "
-            f"These can: {', '.join(able)}."
-        )
+from binference.samplers.registry import require_service
 
 
 class Approximation(ABC):

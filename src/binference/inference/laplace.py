@@ -13,19 +13,27 @@ from binference._checks import as_count
 from binference._threads import one_blas_thread
 from binference._types import Array, Seed
 from binference.convergence import psis, psis_threshold
-from binference.inference.engine import Approximation, register
+from binference.inference.engine import Approximation
 from binference.inference.proposal import Proposal, fit_proposal
 from binference.model import PopulationModel
+from binference.optimize.objective import flat_start
 from binference.priors.base import as_positive
 from binference.results import PopulationResult
 from binference.results.checks import TARGET_ESS
 from binference.results.independent import IndependentResult
 from binference.rows.build import check_size
+from binference.samplers import joint
+from binference.samplers.registry import register
 from binference.samplers.target import Target
 
 _CHUNK = 128  # points per pass: wide enough for BLAS, narrow enough for the cache
 _MAX_NUMBERS = 15_000_000  # in the proposals that are made by default
 _MAX_PROPOSALS = 200_000
+_THIN = 0.1  # a concentration below which an empty bin is a mode of its own
+_MODES = (
+    f"Under concentrations below {_THIN}, a bin that may be either empty or filled gives the "
+    'posterior several modes, and these draws may be from only one. Use method="auto".'
+)
 _UNCORRECTED = "These are draws from a Gaussian approximation, which has not been checked."
 
 
@@ -36,7 +44,9 @@ class Laplace(Approximation):
     The Gaussian lives in the samplers' coordinates, and starts from the analytic curvature; its
     lower tails are stretched where a bin may be empty. Many proposals are weighted by the surrogate
     likelihood and resampled; only the survivors are weighted by the exact one, and resampled again.
-    If the weights fail their check, the result is flagged as approximate.
+    If the weights fail their check, or a thin prior may hide other modes, the result is flagged as
+    approximate. Injections on the truth and systematics are inferred with the population; a tallied
+    response and a model that needs `samplers.Cut` are refused.
 
     Parameters
     ----------
@@ -71,9 +81,17 @@ class Laplace(Approximation):
     ) -> None:
         super().__init__(model)
         self.importance, self._rng = importance, np.random.default_rng(rng)
-        self.df = max(5.0, model.term.size) if df is None else as_positive(df, "df")
+        self._size = max(model.term.size, model.ndim)
+        self.df = max(5.0, self._size) if df is None else as_positive(df, "df")
         self.n_proposals = None if n_proposals is None else as_count(n_proposals, "n_proposals", 30)
         self._fit: tuple[Target, Proposal] | None = None
+
+    @classmethod
+    def refusal(cls, model: PopulationModel) -> str | None:
+        """Say why Laplace cannot serve `model`; None if it can."""
+        # Each empty cell of a tallied response has a long tail, and together they ruin the weights.
+        tallied = model.inputs is not None and model.inputs.n_cells
+        return super().refusal(model) if model.cut or tallied else None
 
     def run(
         self, n_samples: int | None = None, *, target_ess: float = TARGET_ESS, check: bool = True
@@ -91,27 +109,31 @@ class Laplace(Approximation):
         """
         wanted = ceil(2.5 * as_positive(target_ess, "target_ess"))
         n = wanted if n_samples is None else as_count(n_samples, "n_samples")
-        check_size(max(4 * n, self.n_proposals or 0) * self.model.term.size)
+        check_size(max(4 * n, self.n_proposals or 0) * self._size)
         with one_blas_thread(), np.errstate(all="ignore"):
             target, proposal = self._fit = self._fit or self._fitted()
             if self.importance:
                 x, info = self._corrected(target, proposal, n)
             else:
                 x, info = proposal.draw(n, np.inf, self._rng)[0], {"approximation": _UNCORRECTED}
-            hyperparameters, log_rates = target.parameters(x)[0], target.coordinates.log_rates(x)
+            hyperparameters, nuisances = target.parameters(x)
+            log_rates = target.coordinates.log_rates(x)
+            if "approximation" not in info and _may_miss_modes(self.model, log_rates):
+                info["approximation"] = _MODES
         result = IndependentResult(
             self.model,
             log_rates[None],
             method=self.method,
             approximate="approximation" in info,
             hyperparameters={name: draws[None] for name, draws in hyperparameters.items()},
+            nuisances={name: draws[None] for name, draws in nuisances.items()},
             info=info | ({"target_ess": target_ess} if n_samples is None else {}),
             rng=self._rng,
         )
         return self._announced(result, check)
 
     def _fitted(self) -> tuple[Target, Proposal]:
-        target = Target(self.model, None, self._rng)
+        target = joint.target_of(self.model, None, self._rng)
         guess = target.coordinates
         return target, fit_proposal(target.force, guess.start, guess.covariance, self._rng)
 
@@ -161,6 +183,22 @@ class Laplace(Approximation):
         """Resample systematically, which repeats a point only if its weight is above 1 / n."""
         cumulative = np.cumsum(softmax(log_weights))
         return cumulative.searchsorted((np.arange(n) + self._rng.random()) / n * cumulative[-1])
+
+
+def _may_miss_modes(model: PopulationModel, log_rates: Array) -> bool:
+    """Say whether a bin with a thin prior could hold objects, yet is not surely filled.
+
+    The weights cannot reveal this: they look sound within the one mode that is proposed.
+    """
+    size = model.layout.size
+    alpha = np.broadcast_to(getattr(model.bound_prior, "exponents", 1.0), size)
+    if not (thin := alpha < _THIN).any():
+        return False
+    flat, rates = flat_start(model), np.exp(log_rates[:, :size])
+    claimed = (flat * model.term.gradient(flat))[:size] > 20 * alpha
+    # The prior favours an empty bin by about 1 / alpha, and the likelihood must outweigh that.
+    filled = rates.mean(axis=0) ** 2 / 2 > rates.var(axis=0) * (5 - np.log(alpha))
+    return bool((thin & claimed & ~filled).any())
 
 
 def _chunked(log_density: Callable[[Array], Array], points: Array) -> Array:

@@ -7,21 +7,16 @@ from inspect import Parameter, signature
 from typing import Any
 
 from binference import samplers
-from binference.inference.engine import needs_cut, require_service
 from binference.model import PopulationModel
-
-
-def accepted(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Return those of the options that `function` takes."""
-    parameters = signature(function).parameters
-    if any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return options
-    return {name: value for name, value in options.items() if name in parameters}
+from binference.samplers.registry import needs_cut, require_service
 
 
 def refuse_unknown(engine: Any, function: Callable[..., Any], options: dict[str, Any]) -> None:
     """Raise an error that lists an engine's options, if its `function` lacks any of these."""
-    if unknown := [name for name in options if name not in accepted(function, options)]:
+    parameters = signature(function).parameters
+    if any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    if unknown := [name for name in options if name not in parameters]:
         names = [*signature(engine).parameters, *signature(engine.run).parameters]
         known = [name for name in names if name not in ("self", "model")]
         raise TypeError(

@@ -3,37 +3,47 @@
 from __future__ import annotations
 
 from copy import copy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from binference._checks import as_choice, as_count, refuse
 from binference._threads import one_blas_thread
-from binference._types import Array
+from binference._types import Array, Seed
 from binference.errors import ConvergenceWarning, warn
-from binference.inference.engine import register, require_service
 from binference.model import PopulationModel
 from binference.optimize.centre import find_centre
 from binference.optimize.em import plain_em, squarem
-from binference.optimize.objective import Solution, detected_rates, flat_start, objective
+from binference.optimize.objective import Solution, flat_start, objective
 from binference.optimize.quasi_newton import lbfgs
 from binference.optimize.sqp import mix_sqp, suits
 from binference.priors import Dirichlet
 from binference.priors.base import as_positive
 from binference.results import PointEstimate
 from binference.rows.term import FixedRows
+from binference.samplers import joint
+from binference.samplers.registry import register, require_service
 
 _MAX_ITER = {"mix-SQP": 500, "SQUAREM": 10_000, "L-BFGS": 5_000}
 _ALGORITHMS = {"sqp": "mix-SQP", "em": "SQUAREM", "lbfgs": "L-BFGS"}
 _STALLED = 1e3  # a solver that rounding has stopped is accepted within this factor of tol
 
 
+class Fit(NamedTuple):
+    """An optimum, with the prior's hyperparameters and the parameters of the inputs there."""
+
+    solution: Solution
+    hyperparameters: dict[str, Array]
+    nuisances: dict[str, Array]
+
+
 @register
 class MAP:
     """The maximum of the likelihood or of the posterior density, with a certificate.
 
-    Uncertain inputs are plugged in. The mode of a prior with hyperparameters is the joint one, in
-    its unconstrained coordinates.
+    The mode in unconstrained coordinates is the joint one, with any hyperparameters and uncertain
+    inputs. The other estimates, EM, and models that need `samplers.Cut` take uncertain inputs at
+    their nominal values; the result's ``info["plugged_in"]`` and repr then name them.
 
     Parameters
     ----------
@@ -47,12 +57,14 @@ class MAP:
     algorithm : {"auto", "sqp", "em", "lbfgs"}
         "auto" is mix-SQP for maximum likelihood and for Dirichlet and Gamma priors on up to 3000
         bins (1200 if the rows are sparse), SQUAREM-accelerated EM for other conjugate cases, and
-        L-BFGS for the rest.
+        L-BFGS for the rest. Only L-BFGS fits uncertain inputs.
     init : array_like of shape (K,) or mapping, optional
         The population to start from, on any scale; flat by default.
     tol : float
         The KKT gap to reach.
     max_iter : int, optional
+    rng : optional
+        Accepted, as by every engine; no estimate depends on it.
 
     Examples
     --------
@@ -77,15 +89,17 @@ class MAP:
         init: Any = None,
         tol: float = 1e-8,
         max_iter: int | None = None,
+        rng: Seed = None,
     ) -> None:
         require_service(type(self), model)
-        self._given = model
-        self.model = model = model.fixed()
+        self.model = self._given = model
         as_choice(space, "space", ("auto", "simplex", "unconstrained"))
         if use_prior is None:
             use_prior = space != "auto" or repr(model.prior) != repr(Dirichlet.adaptive())
         self.space = self._resolve_space(space) if use_prior else None
-        conjugate = not use_prior or model.bound_prior.conjugate
+        if self.space != "unconstrained" or algorithm in ("sqp", "em") or joint.refusal(model):
+            self.model = model = model.fixed()
+        conjugate = not use_prior or (model.bound_prior.conjugate and not model.uncertain)
         self.objective = objective(model, self.space) if conjugate else None
         self.algorithm = self._resolve_algorithm(algorithm)
         self.tol = as_positive(tol, "tol")
@@ -111,42 +125,44 @@ class MAP:
         # No multiplicative step leaves a vertex, so the start is drawn into the interior.
         start = None if self._init is None else 0.99 * self._init + 0.01 * flat_start(self.model)
         with one_blas_thread():
-            solution, hyperparameters = self.solve(self.model.term, start)
-        estimate = self._estimate(solution, hyperparameters, self.algorithm)
+            estimate = self._estimate(self.solve(self.model.term, start), self.algorithm)
         for problem in estimate._solver_problems() if check else ():
             warn(problem, ConvergenceWarning)
         return estimate
 
-    def solve(self, term: FixedRows, start: Array | None) -> tuple[Solution, dict[str, Array]]:
-        """Return the optimum and its hyperparameters for some rows, from positive rates."""
+    def solve(self, term: FixedRows, start: Array | None) -> Fit:
+        """Return the optimum for some rows, from positive rates."""
         if self.objective is None or self.algorithm == "L-BFGS":
             return self._solve_unconstrained(term, start)
         solver = mix_sqp if self.algorithm == "mix-SQP" else squarem
         start = flat_start(self.model) if start is None else start
-        return solver(self.objective.on(term), start, self.tol, self.max_iter), {}
+        return Fit(solver(self.objective.on(term), start, self.tol, self.max_iter), {}, {})
 
     def converged(self, solution: Solution) -> bool:
         """Say whether a solution meets the tolerance."""
         stalled = solution.n_iter < self.max_iter and self.algorithm != "SQUAREM"
         return solution.gap <= self.tol * (_STALLED if stalled else 1)
 
-    def _solve_unconstrained(
-        self, term: FixedRows, start: Array | None
-    ) -> tuple[Solution, dict[str, Array]]:
-        model, layout, prior = copy(self.model), self.model.layout, self.model.bound_prior
+    def _solve_unconstrained(self, term: FixedRows, start: Array | None) -> Fit:
+        model, layout = copy(self.model), self.model.layout
         model.term = term
+        vars(model).pop("_joint", None)  # once computed, it holds the original rows
         rates = find_centre(term, model.blocks)[0].rates if start is None else start
         value = np.zeros(model.basis.size)
         value[layout.active] = rates[: layout.size] / layout.efficiency
         value = np.append(value if model.has_total else value / value.sum(), rates[layout.size :])
         x, gap, n_iter = lbfgs(model, model.from_value(value), self.tol, self.max_iter)
-        rates = detected_rates(model, model.to_value(x))
-        rates *= 1 if model.has_total else (term.total or 1) / rates.sum()
-        return Solution(rates, gap, n_iter), prior.hyperparameters(x[: prior.ndim])
+        log_rates, hyperparameters, nuisances = model.to_draw(x)
+        rates = np.exp(log_rates[0])
+        scale = 1 if model.has_total else (term.total or 1) / rates.sum()
+        if "folded" in nuisances:
+            nuisances["folded"] = scale * nuisances["folded"]
+        named = ({k: v[0] for k, v in group.items()} for group in (hyperparameters, nuisances))
+        return Fit(Solution(scale * rates, gap, n_iter), *named)
 
-    def _estimate(
-        self, solution: Solution, hyperparameters: dict[str, Array], algorithm: str
-    ) -> PointEstimate:
+    def _estimate(self, fit: Fit, algorithm: str) -> PointEstimate:
+        solution, info = fit.solution, {"estimator": self.estimator, "algorithm": algorithm}
+        plugged_in = () if self.model.uncertain else self._given.uncertain
         return PointEstimate(
             self.model,
             solution.rates,
@@ -154,8 +170,9 @@ class MAP:
             kkt_gap=solution.gap,
             n_iter=solution.n_iter,
             converged=self.converged(solution),
-            hyperparameters=hyperparameters,
-            info={"estimator": self.estimator, "algorithm": algorithm, "space": self.space},
+            hyperparameters=fit.hyperparameters,
+            nuisances=fit.nuisances,
+            info={**info, "space": self.space, "plugged_in": plugged_in},
             given=self._given,
         )
 
@@ -209,7 +226,7 @@ class EM(MAP):
     n_iter : int, optional
         Take exactly this many plain steps from `init`, whose zeros stay zero. By default,
         accelerated steps until convergence.
-    use_prior, space, init, tol, max_iter
+    use_prior, space, init, tol, max_iter, rng
         As for `MAP`.
 
     Examples
@@ -231,6 +248,7 @@ class EM(MAP):
         init: Any = None,
         tol: float = 1e-8,
         max_iter: int | None = None,
+        rng: Seed = None,
     ) -> None:
         super().__init__(
             model,
@@ -259,4 +277,5 @@ class EM(MAP):
                     "init is zero in every bin that some object can come from, and EM never fills "
                     "an empty bin. Give those bins some mass."
                 )
-            return self._estimate(plain_em(self.objective, start, self.n_iter), {}, "plain EM")
+            solution = plain_em(self.objective, start, self.n_iter)
+            return self._estimate(Fit(solution, {}, {}), "plain EM")

@@ -11,7 +11,7 @@ from binference import conjugate
 from binference._checks import as_count
 from binference._threads import one_blas_thread
 from binference._types import Array, Seed
-from binference.inference.engine import Approximation, register
+from binference.inference.engine import Approximation
 from binference.model import PopulationModel
 from binference.model.charts import TOTAL_EXPONENT
 from binference.model.coordinates import rates_of
@@ -21,6 +21,7 @@ from binference.priors.simplex import log_sum
 from binference.results import PopulationResult
 from binference.results.independent import IndependentResult
 from binference.rows.build import check_size
+from binference.samplers.registry import register
 
 _CAVEAT = (
     "Mean-field VB is an approximation. Its intervals are too narrow, many times so where the "

@@ -23,7 +23,6 @@ class CheckedDraws(PopulationDraws):
 
     method: str
     hyperparameters: dict[str, Array]
-    nuisances: dict[str, Array]
     stats: dict[str, Array]
     info: dict[str, Any]
 

@@ -98,7 +98,7 @@ def sampler_problems(
     if (share := diagnostics.get("max_treedepth_share", 0.0)) > _TREEDEPTH_SHARE:
         problems.append(
             f"{share:.0%} of the trajectories were cut short at the largest tree depth. Raise "
-            "max_treedepth or n_warmup."
+            "max_depth or n_warmup."
         )
     return problems
 

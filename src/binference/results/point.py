@@ -23,13 +23,17 @@ from binference.results.summary import Summary, bin_labels, input_notes
 class FittedPoint(PopulationDraws):
     """One point as a batch of one draw, whose detected total is the number of objects."""
 
-    def __init__(self, model: PopulationModel, rates: Array) -> None:
+    def __init__(
+        self, model: PopulationModel, rates: Array, nuisances: dict[str, Array] | None = None
+    ) -> None:
         self.model, self.n_chains, self._entropy = model, 1, 0
+        self.nuisances = {name: np.asarray(v)[None] for name, v in (nuisances or {}).items()}
         self._log_rates = frozen(to_logs(rates)[None])
 
     def _component_rates(self) -> Array:
         model, rates = self.model, super()._component_rates()
-        return rates if model.has_total else np.exp(model.layout.log_components(self._log_rates))
+        logs = model.layout.log_components(self._log_rates, self._efficiency)
+        return rates if model.has_total else np.exp(logs)
 
 
 class PointEstimate(ObjectOutputs):
@@ -41,7 +45,7 @@ class PointEstimate(ObjectOutputs):
     Attributes
     ----------
     model : PopulationModel
-        With any uncertain inputs plugged in.
+        As it was fitted: without the uncertainty of the inputs that were plugged in.
     rho : ndarray of shape (K,)
         The fractions: non-negative, with a sum of one.
     unconstrained : ndarray of bool of shape (K,)
@@ -52,9 +56,12 @@ class PointEstimate(ObjectOutputs):
     n_iter : int
     converged : bool
     hyperparameters : dict of str to ndarray
+    nuisances : dict of str to ndarray
+        The fitted parameters of uncertain inputs, as one draw of `PopulationResult.nuisances`.
     method : str
     info : dict
-        ``estimator``, ``algorithm``, and ``space``, which is None for maximum likelihood.
+        ``estimator``, ``algorithm``; ``space``, which is None for maximum likelihood; and
+        ``plugged_in``, the uncertain inputs that were taken at their nominal values.
 
     Examples
     --------
@@ -75,13 +82,15 @@ class PointEstimate(ObjectOutputs):
         n_iter: int,
         converged: bool,
         hyperparameters: dict[str, Array],
+        nuisances: dict[str, Array],
         info: dict[str, Any],
         given: PopulationModel,
     ) -> None:
         self.model, self.method, self.info, self._given = model, method, info, given
         self.bins, self.selection, self.prior = model.bins, model.selection, model.prior
         self.kkt_gap, self.n_iter, self.converged = kkt_gap, n_iter, converged
-        self.hyperparameters, self._point = hyperparameters, FittedPoint(model, rates)
+        self.hyperparameters, self._point = hyperparameters, FittedPoint(model, rates, nuisances)
+        self.nuisances = self._point.nuisances
         self._log_rates, self.rho = self._point._log_rates, self._point.samples[0]
         self.unconstrained = frozen(model.layout.unconstrained.copy())
 
@@ -110,12 +119,14 @@ class PointEstimate(ObjectOutputs):
         """The estimate in the form that the densities of `PopulationModel` take."""
         layout, value = self.model.layout, self._point.component_draws[0]
         if self.model.has_total:
-            value[layout.active] = np.exp(layout.log_components(self._log_rates[0]))
+            value[layout.active] = np.exp(
+                layout.log_components(self._log_rates, self._point._efficiency)[0]
+            )
         return np.append(value, np.exp(self._log_rates[0, layout.size :]))
 
     @cached_property
     def log_likelihood(self) -> float:
-        """The log-likelihood, with each row on the scale on which it was given."""
+        """The log-likelihood under the nominal inputs, with each row on the scale as given."""
         return float(self.model.log_likelihood(self.value))
 
     @cached_property
@@ -171,7 +182,8 @@ class PointEstimate(ObjectOutputs):
             "estimate": np.where(self.unconstrained, np.nan, self._point.draws(which)[0]),
             "status": np.where(self.unconstrained, "unknown", ""),
         }
-        scalars = self.background | self.hyperparameters
+        inputs = {name: draws[0] for name, draws in self.nuisances.items()}
+        scalars = self.background | self.hyperparameters | inputs
         others = [f"{name} = {v:.4g}" for name, v in scalars.items() if not np.ndim(v)]
         title = f"{QUANTITIES[which].capitalize()} of the {self.info['estimator']}, {self._state()}"
         return Summary(title, bin_labels(self.bins), columns, input_notes(self.model, others))
@@ -201,6 +213,8 @@ class PointEstimate(ObjectOutputs):
         if self.info["algorithm"] == "plain EM" and not self.converged:
             state = "stopped early"
         steps = f"{self.n_iter} steps of {self.info['algorithm']}"
+        if plugged_in := self.info["plugged_in"]:
+            state += f"; plugged in: {', '.join(plugged_in)}"
         return f"{steps}, KKT gap {self.kkt_gap:.1e}, {state}"
 
     def _solver_problems(self, kkt_max: float = np.inf) -> list[str]:

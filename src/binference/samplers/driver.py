@@ -19,6 +19,7 @@ from binference.results import PopulationResult
 from binference.results.checks import DIVERGENCE_SHARE, RHAT_MAX, TARGET_ESS
 from binference.rows.store import threads
 from binference.samplers.progress import count
+from binference.samplers.registry import require_service
 
 MAX_STORED = 250_000_000  # numbers in the kept draws: 2 GB
 _MAX_RETUNES = 2
@@ -69,11 +70,6 @@ class Sampler(ABC):
     """
 
     method: ClassVar[str]
-    _methods: ClassVar[dict[str, type[Sampler]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        if "method" in vars(cls):
-            Sampler._methods.setdefault(cls.method, cls)
 
     def __init__(
         self,
@@ -83,15 +79,7 @@ class Sampler(ABC):
         progress: bool,
         n_jobs: int = 1,
     ) -> None:
-        if not isinstance(model, PopulationModel):
-            raise TypeError(
-                f"model must be a PopulationModel, not {type(model).__name__}: "
-                "pass PopulationModel(likelihoods, prior)."
-            )
-        if reason := self.refusal(model):
-            able = [repr(name) for name, other in self._methods.items() if not other.refusal(model)]
-            way_out = f" Use method={' or '.join(able)}." if able else ""
-            raise ValueError(f"{type(self).__name__} cannot serve this model: {reason}.{way_out}")
+        require_service(type(self), model)
         self.model, self.progress = model, progress
         self.n_jobs = _cores() if n_jobs == -1 else as_count(n_jobs, "n_jobs (or -1 for all cores)")
         self.n_chains = as_count(

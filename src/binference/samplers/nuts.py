@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from binference._checks import as_count
+from binference._checks import as_choice, as_count
 from binference._types import Array, Seed
-from binference.model import PopulationModel
+from binference.model import PopulationModel, squares
+from binference.rows.term import DENSE_LIMIT
 from binference.samplers.dynamics import (
     DIVERGENCE,
     Density,
@@ -44,6 +46,8 @@ class NUTS(SurrogateSampler):
     n_chains : int, optional
     max_depth : int
         A trajectory doubles at most this often; from 1 to 15.
+    metric : {"auto", "diag", "dense"}
+        The form of the mass matrix. "auto" is dense wherever that is affordable.
     n_warmup, target_accept, surrogate_rows, n_jobs, rng, progress
         As for `HMC`.
 
@@ -65,6 +69,7 @@ class NUTS(SurrogateSampler):
         n_chains: int | None = None,
         *,
         max_depth: int = _USUAL_DEPTH,
+        metric: str = "auto",
         n_warmup: int | None = None,
         target_accept: float = 0.88,
         surrogate_rows: int | None = None,
@@ -85,6 +90,21 @@ class NUTS(SurrogateSampler):
         self.max_depth = as_count(max_depth, "max_depth")
         if self.max_depth > _GREATEST_DEPTH:
             raise ValueError(f"max_depth must be at most {_GREATEST_DEPTH}, not {max_depth!r}.")
+        self.metric = as_choice(metric, "metric", ("auto", "diag", "dense"))
+
+    def _start(self, rng: np.random.Generator) -> tuple[Any, Array]:
+        moves, x = super()._start(rng)
+        covariance = moves.tuning.metric.covariance
+        if self.metric == "diag":
+            covariance = squares.diagonal(covariance)
+        elif self.metric == "dense" and covariance.ndim == 1:
+            if len(covariance) > DENSE_LIMIT:
+                raise ValueError(
+                    f'metric="dense" takes at most {DENSE_LIMIT} parameters, not '
+                    f'{len(covariance)}. Use metric="auto".'
+                )
+            covariance = np.diag(covariance)
+        return replace(moves, tuning=moves.tuning._replace(metric=Metric(covariance))), x
 
     def _transition(self) -> Transition:
         return partial(_glide, max_depth=self.max_depth, per_chain=self.model.held is not None)
