@@ -18,7 +18,7 @@ def fit(bins=BINS, scale="probability"):
     """Two occupied bins, an empty one and one that cannot be seen."""
     selection = Selection(EFFICIENCY, "on_truth", scale)
     lk = Likelihoods(np.eye(4)[:2], bins, weights=[50, 30], selection=selection)
-    return infer(lk, Dirichlet(0.5), rng=0)
+    return infer(lk, Dirichlet(0.5), method="hmc", rng=0)  # its many draws give the tests power
 
 
 @pytest.fixture(scope="module")
