@@ -178,7 +178,7 @@ class PopulationDraws:
         A source's part is the variance that goes once its parameters are known, by regression on
         the draws. "statistics" is what remains, from the data and the prior. Where the data
         correlate two sources, the earlier one gets what they share. Monte Carlo noise makes parts
-        under about a tenth of the total unreliable.
+        under about a tenth of the total unreliable, or a fifth with `samplers.Cut`.
 
         Examples
         --------

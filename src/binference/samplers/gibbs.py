@@ -106,7 +106,7 @@ class Gibbs(Sampler):
 
     def _default_chains(self) -> int:
         # R-hat needs some 200 autocorrelation times of every chain, so more chains pay only while
-        # they share the fixed costs of a sweep.
+        # they share the fixed costs of a sweep. Each also draws a whole tallied response.
         if self.model.inputs is not None and self.model.inputs.n_cells > 2000:
             return 4
         return 16 if self.model.term.cost < 1e6 else 8
