@@ -191,3 +191,8 @@ def test_rebinning_a_grid_with_a_descending_axis(rng):
     response = fine.rebin(Bins.grid([0, 2, 4], [0, 2]))
     assert_allclose(response.matrix, matrix.reshape(3, 2, 4).mean(axis=2)[:, ::-1])
     assert not response.guards
+
+
+def test_labels_of_two_kinds_are_refused():
+    with pytest.raises(ValueError, match="predicted mixes text and numbers"):
+        Response.from_labels(["1", "2"], ["1", 2])

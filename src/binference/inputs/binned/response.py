@@ -197,6 +197,9 @@ class Response:
         seen = {}
         for name, labels in (("true", true), ("predicted", predicted)):
             refuse(missing_labels(labels), None, f"{name} has no label", "Remove those objects.")
+            text = np.array([isinstance(label, str) for label in dict.fromkeys(labels)])
+            if text.any() and not text.all():
+                raise ValueError(f"{name} mixes text and numbers. Convert its labels to one kind.")
             seen[name] = np.unique(labels)
         bins = Bins.categories(seen["true"]) if bins is None else bins
         if bins.labels is None:
