@@ -82,20 +82,16 @@ class NormalRows:
         """Make broad rows on equal cells with an exponential per entry, at half the cost of erfc.
 
         With h half a cell in units of sigma, the mean over the cell at t is the density there times
-        ``g = integral_0^1 cosh(v x) exp(-(h x)**2 / 2) dx``, where v = t h. As a series g is a
-        polynomial in t, so a matrix product carries it from a few knots to all the cells.
+        ``g = integral_0^1 cosh(v x) exp(-(h x)**2 / 2) dx``, where v = t h. The log of that mean is
+        nearly a parabola, so a matrix product carries it from a few knots to all the cells.
         """
         h = self.widths[0] / (2 * sigma)
         coefficients = _SERIES @ np.exp(-np.square(np.outer(_X, h)) / 2)
         coefficients /= np.sqrt(2 * np.pi) * sigma
-        v = (self.knots[:, None] - offset) * (h / sigma)
-        g = polynomial.polyval(v * v, coefficients, tensor=False)
-        rows = self.centers - offset[:, None]
-        rows *= rows
-        rows *= (-0.5 / sigma**2)[:, None]
-        np.exp(rows, out=rows)
-        rows *= g.T @ self.interpolate
-        return rows
+        squares = np.square((self.knots[:, None] - offset) / sigma)
+        logs = np.log(polynomial.polyval(squares * h**2, coefficients, tensor=False)) - squares / 2
+        rows = logs.T @ self.interpolate
+        return np.exp(rows, out=rows)
 
     def _within_reach(self, mean: Array, scale: Array, low: Array, high: Array) -> Matrix:
         """Evaluate only the edges near each object, laid end to end in one array."""
