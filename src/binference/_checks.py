@@ -50,10 +50,10 @@ def first_entries(bad: Array, values: Array | None = None, noun: str = "entries"
     return f"{where.size} of {bad.size} {noun} (first: {', '.join(shown)})"
 
 
-def refuse(bad: Array, values: Array | None, problem: str, way_out: str) -> None:
+def refuse(bad: Array | np.bool_, values: Array | None, problem: str, way_out: str) -> None:
     """Raise "`problem` in <the first bad entries>. `way_out`" if any entry is `bad`."""
     if np.any(bad):
-        raise ValueError(f"{problem} in {first_entries(bad, values)}. {way_out}")
+        raise ValueError(f"{problem} in {first_entries(np.asarray(bad), values)}. {way_out}")
 
 
 def as_count(value: Any, name: str, minimum: int = 1) -> int:

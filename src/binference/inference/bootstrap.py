@@ -136,7 +136,7 @@ class Bootstrap(Approximation):
         copies = 1.0 * (data.weights > 0) if data.fractional else data.weights
         n_objects = int(copies.sum())
         if self.scheme == "bayesian":
-            drawn = rng.standard_gamma(copies)
+            drawn: Array = rng.standard_gamma(copies)
         elif self.model.has_total:
             drawn = rng.poisson(copies)
         elif (copies == 1).all():  # several times faster than a multinomial draw

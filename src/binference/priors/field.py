@@ -106,7 +106,7 @@ class BoundField(BoundPrior):
         if not self.has_density:
             return super()._log_density(value)
         singular, _, right = self._whitening
-        positive = value.all(axis=-1)
+        positive = np.asarray(value.all(axis=-1))
         value = np.where(positive[..., None], value, 1.0)
         jacobian = np.log(value).sum(axis=-1) + np.log(singular).sum()
         if self.kind == "fractions":

@@ -86,7 +86,7 @@ class LogisticRandomWalk(LogisticPrior):
         walk = grid_modes(support, list(shapes), np.argwhere(penalty > 0))
         walk /= np.sqrt(penalty[penalty > 0] * _mean_square(self.order, penalty.ndim))[:, None]
         if len(walk) > walk.shape[1]:  # masked cells are integrated out
-            walk = np.linalg.qr(walk, mode="r")
+            walk = np.asarray(np.linalg.qr(walk, mode="r"))
         trend = grid_modes(support, list(shapes), np.argwhere(penalty == 0)[1:])
         groups = [
             Group(walk, self.scale, "scale"),

@@ -255,7 +255,7 @@ def _subtree(
         energy=energy[at],
         log_weight=np.logaddexp.reduce(-error, axis=0),
         acceptance=np.exp(-np.maximum(error, 0)).sum(axis=0),
-        diverged=(error > DIVERGENCE).any(axis=0),
+        diverged=np.asarray((error > DIVERGENCE).any(axis=0)),
         turned=turned,
     )
 

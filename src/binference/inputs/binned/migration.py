@@ -34,7 +34,7 @@ class Migration(NamedTuple):
 
 def missing_labels(values: Any) -> Array:
     """Mark labels that are masked, None, NaN or pandas' missing value."""
-    labels = np.ma.filled(np.ma.asarray(values, dtype=object), np.nan)
+    labels: Array = np.ma.filled(np.ma.asarray(values, dtype=object), np.nan)
     # pandas' NA cannot be compared with anything, so go by how they print; the text "None" stays.
     missing = np.isin(labels.astype(str), ("None", "nan", "<NA>"))
     missing[missing] = [not isinstance(label, str) for label in labels[missing]]
@@ -49,7 +49,8 @@ def locate(values: Any, bins: Bins, name: str) -> tuple[Array, Array]:
         shape = "(n,)" if bins.ndim == 1 else f"(n, {bins.ndim})"
         raise ValueError(f"{name} must have shape {shape} for these bins, not {array.shape}.")
     if bins.ordered:
-        return bins.index(array), np.isnan(array).reshape(len(array), bins.ndim).any(axis=1)
+        absent = np.isnan(array).reshape(len(array), bins.ndim).any(axis=1)
+        return bins.index(array), np.asarray(absent)
     missing = missing_labels(values)
     index = np.where(missing, -1, bins.index(array))
     unknown = (index < 0) & ~missing

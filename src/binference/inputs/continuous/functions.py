@@ -30,7 +30,7 @@ def elementwise(
     incomplete = np.zeros(n, bool) if exact is None else np.isinf(exact).any(axis=1)
     for column in columns:
         incomplete |= np.isnan(column).any(axis=tuple(range(1, column.ndim)))
-    return Integrand(partial(_by_element, f, log, columns), n, exact), incomplete
+    return Integrand(partial(_by_element, f, log, columns), n, exact), np.asarray(incomplete)
 
 
 def _by_element(

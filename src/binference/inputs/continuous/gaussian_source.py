@@ -223,7 +223,7 @@ class GaussianSource:
         noisy = (self.sigma > 0) & (self.sigma < np.inf)
         sigma = np.where(noisy, self.sigma, 1.0)
         log_peak = -(np.log(sigma) + noisy * np.log(2 * np.pi) / 2).sum(axis=1)
-        whiten = (noisy / sigma)[:, None, :] * np.eye(ndim)
+        whiten: Array = (noisy / sigma)[:, None, :] * np.eye(ndim)
         if self.correlation is not None:
             factor = np.linalg.cholesky(self.correlation)
             log_peak -= np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)

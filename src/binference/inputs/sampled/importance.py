@@ -198,7 +198,7 @@ class _Sums:
         z, counts = source.samples.block(rows, source.ndim), source.samples.counts[rows]
         v = None if source.weights is None else source.weights.block(rows)
         if source.components:
-            cell = np.isfinite(z).reshape(len(z), source.ndim).all(axis=1) - 1
+            cell = np.asarray(np.isfinite(z).reshape(len(z), source.ndim).all(axis=1)) - 1
         else:
             cell = self.cells.index(z)
         used, counts, total = self._screen(z, v, cell >= 0, counts, objects)
