@@ -7,6 +7,7 @@
 
 import numpy as np
 from scipy import stats
+from scipy.special import expit
 
 from binference.convergence import mcse
 
@@ -38,7 +39,17 @@ class Marginals:
 
 def dirichlet(alpha):
     alpha = np.asarray(alpha, float)
-    return Marginals(stats.beta(alpha, alpha.sum() - alpha))
+    marginals = Marginals(stats.beta(alpha, alpha.sum() - alpha))
+
+    def quantile(q):
+        """Bisect the log-odds: SciPy 1.14's own inverse fails at extreme parameters."""
+        odds = np.zeros((*np.shape(q), len(alpha)))
+        for step in 350 * 0.5 ** np.arange(50):
+            odds += np.where(marginals.cdf(expit(odds)) < np.asarray(q)[..., None], step, -step)
+        return expit(odds)
+
+    marginals.quantile = quantile
+    return marginals
 
 
 def mean_z(chains, expected, std=0.0):
