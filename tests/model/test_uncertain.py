@@ -256,3 +256,13 @@ def test_a_guard_that_the_unused_counts_rule_out_is_left_out():
     for unused, n_guards in ((20, 0), (5000, 1), (np.nan, 1)):
         lk = Likelihoods.from_binned(response, [100, unused], use=[True, False])
         assert len(lk.backgrounds) == n_guards
+
+
+@pytest.mark.parametrize("engine", [HMC, Gibbs])
+def test_no_counts_still_weigh_the_efficiency_of_a_tallied_response(engine, rng):
+    response = Response.from_events([0.5] * 4, [0.5, 0.5, np.nan, np.nan], Bins([0, 1]))
+    model = PopulationModel(Likelihoods.from_binned(response, [0]), GammaRates(1, 0.1))
+    result = engine(model, rng=rng).run(target_ess=6000)
+    rates, efficiency = result.rates.reshape(result.n_chains, -1), stats.beta(2.5, 2.5)
+    exact = np.divide(*(efficiency.expect(lambda s, k=k: (0.1 + s) ** -k) for k in (2, 1)))
+    assert abs(rates.mean() - exact) < limit(1) * mcse(rates) < abs(rates.mean() - 1 / 0.6)

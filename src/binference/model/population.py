@@ -113,6 +113,8 @@ class PopulationModel:
         self.has_total = self.bound_prior.kind == "rates" or bool(layout.backgrounds)
         self._check()
         systematics = as_systematics(systematics)
+        # Without objects the fractions keep their prior, whatever the inputs are.
+        fix_inputs = fix_inputs or not (self.term.total or self.has_total)
         self.uncertain = () if fix_inputs else uncertain_names(data, systematics)
         self.inputs = UncertainInputs(data, layout, systematics) if self.uncertain else None
         n_cells = 0 if self.inputs is None else self.inputs.n_cells

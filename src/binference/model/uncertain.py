@@ -87,9 +87,10 @@ class UncertainInputs:
         self, data: Likelihoods, layout: Layout, systematics: Sequence[Systematic]
     ) -> None:
         self.systematics, self._layout = tuple(systematics), layout
-        self.folding = folding = _folding(data, layout.seen, systematics)
+        folding = _folding(data, layout.seen, systematics)
+        self.folding = folding if data.N else None  # without counts, only efficiencies matter
         self.chances = _injections(data, layout.seen) | _response_chances(folding, layout.seen)
-        self.concentrations = np.zeros(0) if folding is None else folding.concentrations.ravel()
+        self.concentrations = self.folding.concentrations.ravel() if self.folding else np.zeros(0)
         self.n_cells, n_seen = len(self.concentrations), int(layout.seen.sum())
 
         sizes = {name: len(chance.hits) for name, chance in self.chances.items()}

@@ -71,7 +71,10 @@ class PopulationResult(CheckedDraws, ObjectOutputs):
         self.n_chains, self.stats, self.info = len(log_rates), stats or {}, info or {}
         self._log_rates = frozen(log_rates.reshape(-1, log_rates.shape[-1]))
         self.hyperparameters, self.nuisances = (
-            {name: draws.reshape(-1, *draws.shape[2:]) for name, draws in group.items()}
+            {
+                name: draws.reshape(len(self._log_rates), *draws.shape[2:])
+                for name, draws in group.items()
+            }
             for group in (hyperparameters or {}, nuisances or {})
         )
         self._entropy = int(np.random.default_rng(rng).integers(1 << 63))
