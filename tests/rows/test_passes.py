@@ -6,7 +6,7 @@ from agreement import limit, mean_z
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from binference.rows import passes
+from binference.rows import labels, passes
 from binference.rows.store import BLOCK_ROWS, Rows
 
 N, K = BLOCK_ROWS + 103, 5
@@ -42,7 +42,7 @@ def test_responsibilities(case):
 def test_label_counts_have_the_right_mean_and_variance(case, seed):
     rows, values, weights, rates = case
     chance = rates[0] * values / (values @ rates[0])[:, None]
-    counts = rows.sum(passes.label_counts, np.tile(rates[0], (400, 1)), seed)
+    counts = rows.sum(labels.label_counts, np.tile(rates[0], (400, 1)), seed)
     assert_array_equal(counts.sum(axis=1), weights.sum())
     offset = (counts - weights @ chance)[None]
     assert mean_z(offset, 0).max() < limit(2 * K)

@@ -18,7 +18,7 @@ from binference import (
     PopulationModel,
     Selection,
 )
-from binference.rows import passes
+from binference.rows import labels
 from binference.rows.store import Rows
 from binference.samplers import Gibbs
 from binference.validation import exact_posterior
@@ -34,7 +34,7 @@ FORMS = [np.asarray, sparse.csr_array]
 def test_counts_have_the_moments_of_their_own_rates(form, weights, seed):
     rates = np.array([[0.6, 0.3, 0.1], [1.0, 5.0, 20.0]])
     counts = Rows(form(ROWS), np.array(weights, float)).sum(
-        passes.label_counts, np.tile(rates, (2000, 1)), seed
+        labels.label_counts, np.tile(rates, (2000, 1)), seed
     )
     chance = rates[:, None] * ROWS / (rates @ ROWS.T)[..., None]
     offset = (counts.reshape(-1, 2, 3) - weights @ chance)[None]
@@ -49,16 +49,16 @@ def test_no_object_takes_a_column_that_it_cannot_come_from(seed, width, form):
     values = rng.random((40, width)) ** 50 * (rng.random((40, width)) < 0.2)
     values[np.arange(40), rng.integers(width, size=40)] = 1
     rates = np.exp(rng.uniform(-460, 0, (3, width)))
-    labels = Rows(form(values), np.ones(40)).stack(passes.labels, rates, seed)
-    assert (np.take_along_axis(values, labels.astype(int), axis=1) > 0).all()
+    drawn = Rows(form(values), np.ones(40)).stack(labels.draw, rates, seed)
+    assert (np.take_along_axis(values, drawn.astype(int), axis=1) > 0).all()
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_labels_counts_and_fractions_are_joint_draws(form, rng):
     model = PopulationModel(Likelihoods(form(ROWS)), Dirichlet(1))
     result = Gibbs(model, keep_labels=True, keep_counts=True, rng=rng).run(300)
-    labels, counts = result.stats["labels"], result.stats["counts"]
-    taken = labels[..., None] == np.arange(3)
+    drawn, counts = result.stats["labels"], result.stats["counts"]
+    taken = drawn[..., None] == np.arange(3)
     assert_array_equal(taken.sum(axis=2), counts)
     assert worst_z(result.chains, exact_posterior(model, n_grid=60)) < Z_LIMIT
     chance = result.chains[:, :, None] * ROWS

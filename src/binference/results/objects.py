@@ -14,7 +14,7 @@ from binference.inputs.objects import as_positions
 from binference.model import PopulationModel
 from binference.model.coordinates import rates_of
 from binference.results.summary import bin_labels
-from binference.rows import passes
+from binference.rows import labels, passes
 from binference.rows.build import check_size
 
 _RESPONSE_DRAWS = 400  # over which probabilities are averaged, each with a matrix of its own
@@ -113,11 +113,11 @@ class ObjectOutputs:
         if "folded" in self.nuisances:
             copies = data.weights.astype(np.int64)
             drawn = np.array(
-                [passes.split(copies, t, generator).sum(axis=0) for t in self._shares(picks)]
+                [labels.split(copies, t, generator).sum(axis=0) for t in self._shares(picks)]
             )
         else:
             entropy = int(generator.integers(1 << 63))
-            drawn = data.rows.sum(passes.label_counts, self._columns(picks), entropy)
+            drawn = data.rows.sum(labels.label_counts, self._columns(picks), entropy)
         counts = np.rint(drawn @ layout.groups[:, : data.K]).astype(np.int64)
         if full:
             drawn_efficiency = self.nuisances.get("efficiency")

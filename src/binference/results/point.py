@@ -17,6 +17,7 @@ from binference.results import checks, refit
 from binference.results.draws import QUANTITIES, PopulationDraws
 from binference.results.objects import ObjectOutputs
 from binference.results.posterior import PopulationResult
+from binference.results.storage import Saved
 from binference.results.summary import Summary, bin_labels, input_notes
 
 
@@ -36,7 +37,7 @@ class FittedPoint(PopulationDraws):
         return rates if model.has_total else np.exp(logs)
 
 
-class PointEstimate(ObjectOutputs):
+class PointEstimate(ObjectOutputs, Saved):
     """The population that maximises the likelihood or the posterior density.
 
     ``infer(..., method="map")`` returns one. Its per-object outputs plug the estimate in, and so

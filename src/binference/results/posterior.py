@@ -13,12 +13,14 @@ from binference._types import Array, Seed
 from binference.model import PopulationModel
 from binference.results.chains import CheckedDraws
 from binference.results.draws import QUANTITIES
+from binference.results.evidence import Evidence
 from binference.results.external import external_log_rates
 from binference.results.objects import ObjectOutputs
+from binference.results.storage import Saved
 from binference.results.summary import Summary, bin_labels, input_notes
 
 
-class PopulationResult(CheckedDraws, ObjectOutputs):
+class PopulationResult(CheckedDraws, ObjectOutputs, Saved, Evidence):
     """Draws from the posterior of the population, and what follows from them.
 
     `infer` and the samplers return one.

@@ -10,7 +10,7 @@ from scipy import sparse
 from binference._types import Array
 from binference.model import PopulationModel
 from binference.model.coordinates import rates_of
-from binference.rows import passes
+from binference.rows import labels
 from binference.rows.store import Rows
 from binference.samplers.conditionals import RatesGivenCounts
 from binference.samplers.tallied import Calibration, TalliedInputs
@@ -81,8 +81,8 @@ class Sweep:
     def _label(self, columns: Array, rng: np.random.Generator, follow: bool) -> Imputed:
         entropy = int(rng.integers(1 << 62))
         if not follow:
-            return Imputed(self._rows.sum(passes.label_counts, columns, entropy), None)
-        own = self._followed.stack(passes.labels, columns, entropy + 1).T
-        counts = self._rest.sum(passes.label_counts, columns, entropy)
-        counts += passes.tally(own, columns.shape[1])
+            return Imputed(self._rows.sum(labels.label_counts, columns, entropy), None)
+        own = self._followed.stack(labels.draw, columns, entropy + 1).T
+        counts = self._rest.sum(labels.label_counts, columns, entropy)
+        counts += labels.tally(own, columns.shape[1])
         return Imputed(counts, own[:, self._order])

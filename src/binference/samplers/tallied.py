@@ -13,7 +13,7 @@ from binference.model import PopulationModel
 from binference.model.coordinates import rates_of
 from binference.priors.kernel import KernelPrior
 from binference.priors.simplex import log_sum
-from binference.rows import passes
+from binference.rows import labels
 from binference.samplers.conditionals import missed_counts
 from binference.samplers.dynamics import metropolis
 
@@ -80,7 +80,7 @@ class TalliedInputs:
         """Trace the measured counts to the stored columns, and redraw the response from them."""
         folding, n_pieces = self._inputs.folding, len(self._pieces)
         assert folding is not None
-        traced = passes.split(
+        traced = labels.split(
             folding.counts.astype(np.int64), self._expected(log_rates, calibration), rng
         )
         tallies = np.tile(folding.concentrations.T, (len(traced), 1, 1))

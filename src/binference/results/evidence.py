@@ -1,0 +1,5 @@
+"""The evidence of a fit."""
+
+
+class Evidence:
+    """The evidence of a result."""

@@ -1,0 +1,5 @@
+"""Saving and loading results."""
+
+
+class Saved:
+    """The storage of a result."""
