@@ -1,0 +1,153 @@
+"""Reporting units: named groups of bins, which may be nested."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from binference._checks import as_count
+from binference._labels import axis_labels, first_labels, plain_labels
+from binference._types import Array, Matrix
+from binference.bins import Bins
+from binference.bins.per_bin import bin_order
+
+Path = tuple[Any, ...]  # the names of a bin's units, from the outermost level inwards
+
+
+class Units(NamedTuple):
+    """A partition of K bins.
+
+    Attributes
+    ----------
+    bins : Bins
+        The units: categories, or coarser ordered bins.
+    index : ndarray of int of shape (K,)
+        The unit of each bin.
+    """
+
+    bins: Bins
+    index: Array  # type: ignore[assignment]
+
+    @property
+    def matrix(self) -> Matrix:
+        """The sparse (K, units) matrix that sums bins into units: ``values @ matrix``."""
+        rows = np.arange(len(self.index))
+        return sparse.csr_array((np.ones(len(rows)), (rows, self.index)), (len(rows), self.bins.K))
+
+
+def read_units(bins: Bins, groups: Any, depth: int | None = None, name: str = "groups") -> Units:
+    """Return the units that `groups` describes, in any form of `PopulationResult.rebin`.
+
+    Examples
+    --------
+    >>> stocks = Bins.categories(["a", "b", "c"])
+    >>> nested = {"north": {"coast": ["c"], "inland": ["a"]}, "south": {"coast": ["b"]}}
+    >>> read_units(stocks, nested).bins.labels
+    (('north', 'coast'), ('north', 'inland'), ('south', 'coast'))
+    >>> read_units(stocks, nested, depth=1).index
+    array([0, 1, 0])
+    """
+    if isinstance(groups, tuple) and groups and isinstance(groups[0], Bins):
+        groups = groups[0]  # as `Bins.coarsen` returns them
+    if isinstance(groups, Bins):
+        return _coarser(bins, groups, name)
+    listed = isinstance(groups, Mapping) and any(map(_is_collection, groups.values()))
+    paths, order = _from_members(bins, groups, name) if listed else _from_bins(bins, groups, name)
+    depth = None if depth is None else as_count(depth, "depth")
+    units = list(dict.fromkeys(path[:depth] for path in order))
+    number = {unit: u for u, unit in enumerate(units)}
+    labels = [unit[0] for unit in units] if max(map(len, units)) == 1 else units
+    return Units(Bins.categories(labels), np.array([number[path[:depth]] for path in paths]))
+
+
+def _is_collection(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def _members(groups: Any, path: Path = ()) -> Iterator[tuple[Any, Path]]:
+    if isinstance(groups, Mapping):
+        for unit, inner in zip(plain_labels(groups), groups.values(), strict=True):
+            yield from _members(inner, (*path, unit))
+    else:
+        for member in plain_labels(groups if _is_collection(groups) else [groups]):
+            yield member, path
+
+
+def _from_members(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Path]]:
+    """Return each bin's path, and the paths as they were listed."""
+    listed = list(_members(groups))
+    members, order = [member for member, _ in listed], [path for _, path in listed]
+    if bins.ordered and (absent := sorted(set(range(bins.K)) - set(members))):
+        raise ValueError(
+            f"{name} leaves out the bins {first_labels(absent)}. List every bin number in one "
+            'unit; those of no interest can share one, such as "other".'
+        )
+    return [order[k] for k in bin_order(bins, members, name, strict=True)], order
+
+
+def _from_bins(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Path]]:
+    """Return each bin's path, and the paths in rising order of numbers or else as they come."""
+    if isinstance(groups, Mapping):
+        table = np.fromiter(groups.values(), object)[bin_order(bins, groups, name, strict=True)]
+    else:
+        table, labels = np.array(groups, object), axis_labels(groups, 0)
+        if bins.ndim > 1 and table.shape == bins.shape:
+            table = table.ravel()[_grid_positions(bins, groups, name)]
+        elif table.ndim in (1, 2) and (len(table) == bins.K or labels is not None):
+            table = table[bin_order(bins, labels, name)]
+        else:
+            raise ValueError(
+                f"{name} must name a unit for each of the {bins.K} bins, but has shape "
+                f"{table.shape}. To list each unit's bins, pass a dict of lists."
+            )
+    paths = [tuple(plain_labels(row)) for row in table.reshape(bins.K, -1)]
+    if blank := [bins.describe(k) for k, path in enumerate(paths) if any(map(_is_missing, path))]:
+        raise ValueError(
+            f'{name} has no unit for the bins {first_labels(blank)}. Give them one, such as "other".'
+        )
+    if all(isinstance(unit, Real) for path in paths for unit in path):
+        return paths, sorted(paths)
+    outermost = {unit: n for n, unit in enumerate(dict.fromkeys(path[0] for path in paths))}
+    return paths, sorted(paths, key=lambda path: outermost[path[0]])
+
+
+def _is_missing(unit: Any) -> bool:
+    # NaN differs from itself; pandas' own missing value does not even say whether it does.
+    return unit is None or (unit == unit) is not True  # noqa: PLR0124
+
+
+def _grid_positions(bins: Bins, grid: Any, name: str) -> Array:
+    """Return where each bin lies in the flattened `grid`, whose axes may be labelled."""
+    positions: Any = np.arange(np.prod(bins.shape)).reshape(bins.shape)
+    if hasattr(grid, "dims"):
+        positions = grid.copy(data=positions)
+    elif hasattr(grid, "iloc"):
+        positions = type(grid)(positions, *grid.axes)
+    return bins.per_bin(positions, name).astype(int)
+
+
+def _coarser(bins: Bins, coarse: Bins, name: str) -> Units:
+    for each in (bins, coarse):
+        each.require_ordered(f"Bins as {name}")
+    aligned = coarse.ndim == bins.ndim and all(map(_among, coarse.edges, bins.edges))
+    if not aligned or (index := coarse.index(bins.centers)).min() < 0:
+        raise ValueError(
+            f"{name} is {coarse}, which does not merge whole bins of {bins}. Take its edges from "
+            "theirs, the first and the last included, or use bins.coarsen(factor)."
+        )
+    filled = np.bincount(index, minlength=coarse.K) > 0
+    mask = coarse.unflatten(filled, fill=False)
+    merged = Bins.grid(*coarse.edges, measure=bins.measures, mask=mask, names=bins.names)
+    return Units(merged, (np.cumsum(filled) - 1)[index])
+
+
+def _among(some: Array, edges: Array) -> bool:
+    """Whether each of `some` is one of the `edges`, up to rounding."""
+    rising = np.sort(edges)
+    position = np.interp(some, rising, np.arange(len(rising)))
+    inside = np.abs(some - np.clip(some, rising[0], rising[-1])) <= 1e-6 * np.diff(rising).min()
+    return bool((inside & (np.abs(position - position.round()) < 1e-4)).all())
