@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, betaln, expit, gammaln, log_expit, logit, ndtri
@@ -153,6 +153,18 @@ class UncertainInputs:
         cells = log_cells @ self.concentrations - np.exp(log_cells).sum(axis=1)
         constant = betaln(self._hits, self._misses).sum() + gammaln(self.concentrations).sum()
         return chances + cells - (theta**2 + np.log(2 * np.pi)).sum(axis=1) / 2 - constant
+
+    def identity(self) -> list[Any]:
+        """Return the arrays that tell these inputs from others with the same nominal values."""
+        shifts = self.folding and self.folding.shifts
+        return [
+            list(self.places),
+            self.start,
+            self.spread,
+            self.concentrations,
+            self._changes,
+            shifts,
+        ]
 
     def draw_held(self, n: int, rng: np.random.Generator) -> Array:
         """Draw the `held` parameters from their prior, once from each of `n` equal strata."""

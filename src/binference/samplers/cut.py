@@ -11,8 +11,9 @@ from binference._types import Array, Seed
 from binference.convergence import assess
 from binference.model import PopulationModel
 from binference.results import PopulationResult, checks
-from binference.samplers.driver import Kernel, Sampler
+from binference.samplers.driver import SET_UP, Kernel
 from binference.samplers.hmc import HMC
+from binference.samplers.sampler import Sampler
 from binference.samplers.surrogate import SurrogateSampler
 
 _SETS = 2  # of chains. Each has one chain for every selection, and a starting point of its own.
@@ -115,11 +116,10 @@ class Cut(Sampler):
             raise TypeError(f"engine must be the class HMC or NUTS, not {engine!r}.")
         if (n_chains := options.pop("n_chains", None)) is not None:
             n_groups = as_count(n_chains, "n_chains", 2 * _SETS) // _SETS
-        self.n_groups, generator = as_count(n_groups, "n_groups", 2), np.random.default_rng(rng)
-        super().__init__(model, _SETS * n_groups, generator, progress, options.get("n_jobs", 1))
-        assert model.inputs is not None
-        held = np.tile(model.inputs.draw_held(n_groups, generator), (_SETS, 1))
-        self._engine = engine(model.given(held), self.n_chains, progress=progress, **options)
+        self.n_groups = as_count(n_groups, "n_groups", 2)
+        shared = options.pop("n_jobs", -1), options.pop("checkpoint", None)
+        super().__init__(model, _SETS * n_groups, rng, progress, *shared)
+        self._engine = engine(self._given(), self.n_chains, progress=progress, **options)
         self.n_superchains = self._engine.n_superchains = _SETS
 
     @classmethod
@@ -134,7 +134,17 @@ class Cut(Sampler):
     def _default_chains(self) -> int:
         return _SETS * self.n_groups
 
+    def _given(self) -> PopulationModel:
+        assert self.model.inputs is not None
+        held = self.model.inputs.draw_held(self.n_groups, self._stream(SET_UP))
+        return self.model.given(np.tile(held, (_SETS, 1)))
+
+    def _identity(self) -> list[Any]:
+        return [self._engine.method, self._engine._identity()]
+
     def _warm_up(
         self, rng: np.random.Generator, effort: int, previous: tuple[Any, Any] | None
     ) -> tuple[Kernel, Any]:
+        if previous is None:  # a checkpoint may have brought its own seed
+            self._engine.model = self._given()
         return self._engine._warm_up(rng, effort, previous)

@@ -2,41 +2,34 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import ceil
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from binference._archive import Path
 from binference._checks import as_count
 from binference._threads import one_blas_thread
-from binference._types import Array, Seed
-from binference.model import PopulationModel
-from binference.results import PopulationResult
+from binference._types import Seed
 from binference.results.checks import DIVERGENCE_SHARE, RHAT_MAX, TARGET_ESS
-from binference.rows.store import threads
+from binference.samplers.checkpoint import Checkpoint, digest, shaped_like
 from binference.samplers.progress import count
-from binference.samplers.registry import require_service
+from binference.samplers.trace import Trace
 
 MAX_STORED = 250_000_000  # numbers in the kept draws: 2 GB
+WARM_UP, SAMPLING, RESULT, SET_UP = range(4)  # the purposes of random streams
 _MAX_RETUNES = 2
-_WARM_UP, _SAMPLING, _RESULT = range(3)
 
-
-class Draw(NamedTuple):
-    """One draw from every chain; each array has the chains first."""
-
-    log_rates: Array
-    hyperparameters: dict[str, Array]
-    nuisances: dict[str, Array]
-    stats: dict[str, Array]
+Result = TypeVar("Result")
 
 
 class Kernel(Protocol):
     """A frozen transition that advances all chains together.
+
+    Its states and draws are arrays and plain values, nested in tuples, named tuples and dicts.
 
     Attributes
     ----------
@@ -49,7 +42,7 @@ class Kernel(Protocol):
     autocorrelation_time: float
     info: dict[str, Any]
 
-    def step(self, state: Any, rng: np.random.Generator) -> tuple[Any, Draw]:
+    def step(self, state: Any, rng: np.random.Generator) -> tuple[Any, Any]:
         """Return the next state and its draw, leaving `state` as it was."""
 
 
@@ -58,47 +51,38 @@ class _Position(NamedTuple):
 
     kernel: Kernel
     state: Any
-    draws: list[Draw]
-    length: int
+    trace: Trace
+    mark: str = ""  # the digest of the state at the end of warm-up
+    retuned_from: tuple[Any, ...] = ()  # the state at the start of each later warm-up
+    promised: int = 0  # the draws that warm-up said would do
+    wanted: int = 0  # the draws at which to look at the diagnostics next
 
 
-class Sampler(ABC):
-    """Base class of the samplers: a subclass supplies the warm-up that returns its `Kernel`.
+class Driver(ABC, Generic[Result]):
+    """A run of chains: a subclass supplies the warm-up that returns its `Kernel`, and the result.
 
     Each draw has its own random stream, so the draws do not depend on how a run is divided. After
-    Ctrl-C, `result` has the draws so far and `run` goes on from there.
+    Ctrl-C, `result` has the draws so far and `run` goes on from there. A run that finds its file
+    in the `checkpoint` folder repeats its warm-up and goes on from the saved draws.
     """
 
-    method: ClassVar[str]
-
-    def __init__(
-        self,
-        model: PopulationModel,
-        n_chains: int | None,
-        rng: Seed,
-        progress: bool,
-        n_jobs: int = 1,
-    ) -> None:
-        require_service(type(self), model)
-        self.model, self.progress = model, progress
-        self.n_jobs = _cores() if n_jobs == -1 else as_count(n_jobs, "n_jobs (or -1 for all cores)")
-        self.n_chains = as_count(
-            self._default_chains() if n_chains is None else n_chains, "n_chains"
-        )
+    def __init__(self, n_chains: int, rng: Seed, progress: bool, checkpoint: Path | None) -> None:
+        self.n_chains, self.progress = as_count(n_chains, "n_chains"), progress
         self.n_superchains: int | None = None
-        self._entropy = int(np.random.default_rng(rng).integers(1 << 63))
+        generator = np.random.default_rng(rng)
+        self._entropy = int(generator.integers(1 << 63))
+        # A seed of more than 64 bits came from the system, and is no part of a run's identity.
+        seed = getattr(generator.bit_generator.seed_seq, "entropy", 0)
+        self._seeded = not (isinstance(seed, int) and seed >> 64)
+        self._folder = checkpoint
         self._position: _Position | None = None
-        self._retunes = 0
-
-    @classmethod
-    def refusal(cls, model: PopulationModel) -> str | None:
-        """Return why this sampler cannot serve `model`, or None if it can."""
-        return None
+        self._checkpoint: Checkpoint | None = None
+        self._restored = 0  # draws that `run` has yet to ask for
 
     @property
     def n_samples(self) -> int:
         """The number of draws in each chain so far."""
-        return 0 if self._position is None else self._position.length
+        return 0 if self._position is None else self._position.trace.length
 
     def run(
         self,
@@ -106,7 +90,7 @@ class Sampler(ABC):
         *,
         target_ess: float = TARGET_ESS,
         max_samples: int | None = None,
-    ) -> PopulationResult:
+    ) -> Result:
         """Extend the chains, and return all their draws.
 
         Parameters
@@ -131,37 +115,19 @@ class Sampler(ABC):
             raise ValueError(f"target_ess must be a positive number, not {target_ess!r}.")
         if n_samples is None:
             return self._converge(target_ess, max_samples)
-        self._extend(as_count(n_samples, "n_samples"))
+        self._check_room(n_samples := as_count(n_samples, "n_samples"))
+        self._tuned()
+        made, self._restored = min(n_samples, self._restored), max(0, self._restored - n_samples)
+        self._extend(n_samples - made)
         return self.result()
 
-    def sample(self, n_samples: int) -> Iterator[Array]:
-        """Extend the chains, yielding each draw's fractions as an array of shape (n_chains, K)."""
-        layout = self.model.layout
-        draws = self._advance(as_count(n_samples, "n_samples"))
-        logs = (layout.log_fractions(d.log_rates, d.nuisances.get("efficiency")) for d in draws)
-        return (layout.to_bins(np.exp(each)) for each in logs)
-
-    def result(self) -> PopulationResult:
+    def result(self) -> Result:
         """Return the draws so far."""
-        if self._position is None or not self._position.length:
+        if self._position is None or not self.n_samples:
             raise ValueError("There are no draws yet: call run() first.")
-        kernel, _, draws, length = self._position
-        log_rates, hyperparameters, nuisances, stats = zip(*draws[:length], strict=True)
-        settings = {"n_chains": self.n_chains, "n_superchains": self.n_superchains}
-        return self._result(
-            np.stack(log_rates, axis=1),
-            hyperparameters=_stacked(hyperparameters),
-            nuisances=_stacked(nuisances),
-            stats=_stacked(stats),
-            info=settings | {"retunes": self._retunes} | kernel.info,
-            rng=self._stream(_RESULT),
-        )
-
-    def _result(self, log_rates: Array, **records: Any) -> PopulationResult:
-        return PopulationResult(self.model, log_rates, method=self.method, **records)
-
-    @abstractmethod
-    def _default_chains(self) -> int: ...
+        info = {"n_chains": self.n_chains, "n_superchains": self.n_superchains}
+        info["retunes"] = self._retunes
+        return self._collect(self._position.trace, info | self._position.kernel.info)
 
     @abstractmethod
     def _warm_up(
@@ -172,16 +138,29 @@ class Sampler(ABC):
         `effort` multiplies the length of warm-up; `previous` is the kernel and state to improve.
         """
 
+    @abstractmethod
+    def _collect(self, trace: Trace, info: dict[str, Any]) -> Result:
+        """Return the result, which has an `info` dict and the `diagnostics` of chains."""
+
+    @abstractmethod
     def _draw_size(self) -> int:
         """Return the numbers kept for each draw of a chain."""
-        model = self.model
-        size = max(model.term.size, model.bins.K)
-        if (inputs := model.inputs) is not None:
-            size += (
-                len(inputs.start) + 2 * model.basis.n_pieces + model.keep_response * inputs.n_cells
-            )
-            size += 0 if inputs.folding is None else len(inputs.folding.counts)
-        return size
+
+    @abstractmethod
+    def _n_monitored(self) -> int:
+        """Return the number of quantities that must converge."""
+
+    @abstractmethod
+    def _identity(self) -> list[Any]:
+        """Return arrays and plain values that tell this posterior and these options from others."""
+
+    def _room(self, target_ess: float) -> int | None:
+        """Return the draws to keep beside running sums of `_watched`, or None to keep all."""
+        return None
+
+    def _watched(self, draw: Any) -> Any:
+        """Return the quantities to sum, of shape (n_chains, n)."""
+        raise NotImplementedError
 
     def _budget(self, target_ess: float) -> int:
         """Return the default of `max_samples`."""
@@ -189,84 +168,139 @@ class Sampler(ABC):
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with one_blas_thread(), threads(self.n_jobs):
+        with one_blas_thread():
             yield
+
+    @property
+    def _retunes(self) -> int:
+        return 0 if self._position is None else len(self._position.retuned_from)
 
     def _stream(self, purpose: int, *index: int) -> np.random.Generator:
         key = (purpose, self._retunes, *index)
         return np.random.default_rng(np.random.SeedSequence(self._entropy, spawn_key=key))
 
-    def _tuned(self, again: bool = False) -> _Position:
-        if self._position is None or again:
-            previous = self._position and self._position[:2]
-            effort = 3 ** (self._retunes + again)
+    def _tuned(self) -> _Position:
+        if self._position is not None:
+            return self._position
+        if self._folder is not None:
+            seed = self._entropy if self._seeded else None
             with self._working():
-                kernel, state = self._warm_up(self._stream(_WARM_UP, effort), effort, previous)
-            self._position, self._retunes = _Position(kernel, state, [], 0), self._retunes + again
+                identity = [type(self).__name__, self.n_chains, seed, self._identity()]
+            self._checkpoint = Checkpoint(self._folder, identity)
+            if (saved := self._checkpoint.read()) is not None:
+                return self._resume(saved)
+        return self._warmed(None)
+
+    def _warmed(self, old: _Position | None) -> _Position:
+        history = () if old is None else (*old.retuned_from, old.state)
+        effort = 3 ** len(history)
+        with self._working():
+            kernel, state = self._warm_up(self._stream(WARM_UP, effort), effort, old and old[:2])
+        mark = digest(state) if self._checkpoint else ""
+        self._position = _Position(kernel, state, Trace([]), mark, history)
         return self._position
+
+    def _resume(self, saved: dict[str, Any]) -> _Position:
+        self._entropy = saved["entropy"]
+        try:
+            position = self._warmed(None)
+            for state in saved["retuned_from"]:
+                position = self._warmed(position._replace(state=shaped_like(position.state, state)))
+        finally:
+            self._position = None  # half resumed, the run would overwrite its saved draws
+        # On another processor, rounding may have led warm-up to another kernel. The saved state
+        # need not fit that one, so the chains go on from the end of the new warm-up.
+        if position.mark == saved["mark"]:
+            position = position._replace(state=shaped_like(position.state, saved["state"]))
+        trace = Trace(**saved["trace"])
+        self._restored = trace.length
+        self._position = position._replace(trace=trace, **saved["plan"])
+        return self._position
+
+    def _save(self) -> None:
+        if self._checkpoint is not None:
+            _, state, trace, mark, retuned_from, promised, wanted = self._tuned()
+            content = {"entropy": self._entropy, "state": state, "mark": mark}
+            content["trace"] = trace._replace(draws=trace.kept)._asdict()
+            plan = {"promised": promised, "wanted": wanted}
+            self._checkpoint.write(content | {"retuned_from": retuned_from, "plan": plan})
 
     def _capacity(self) -> int:
         return MAX_STORED // (self.n_chains * self._draw_size())
+
+    def _check_room(self, n_samples: int) -> None:
+        summarised = self._position is not None and self._position.trace.room
+        if not summarised and self.n_samples - self._restored + n_samples > self._capacity():
+            raise ValueError(
+                f"n_samples={n_samples} would keep more than {MAX_STORED:.1e} numbers. With "
+                f"{self.n_chains} chains, at most {self._capacity()} draws of each fit."
+            )
 
     def _extend(self, n_samples: int) -> None:
         with one_blas_thread():
             for _ in self._advance(n_samples):
                 pass
 
-    def _advance(self, n_samples: int) -> Iterator[Draw]:
-        if self.n_samples + n_samples > self._capacity():
-            raise ValueError(
-                f"n_samples={n_samples} would keep more than {MAX_STORED:.1e} numbers. With "
-                f"{self.n_chains} chains, at most {self._capacity()} draws of each fit."
-            )
-        start = self._tuned().length
-        for _ in count(start, start + n_samples, "sampling", self.progress):
-            kernel, state, draws, length = self._tuned()
+    def _advance(self, n_samples: int) -> Iterator[Any]:
+        start = self._tuned().trace.length
+        for done in count(start, start + n_samples, "sampling", self.progress):
+            position = self._tuned()
             with self._working():
-                state, draw = kernel.step(state, self._stream(_SAMPLING, length))
-            draws[length:] = [draw]
-            self._position = _Position(kernel, state, draws, length + 1)
+                rng = self._stream(SAMPLING, position.trace.length)
+                state, draw = position.kernel.step(position.state, rng)
+            trace = position.trace.added(draw, position.trace.room and self._watched(draw))
+            self._position = position._replace(state=state, trace=trace)
+            if self._checkpoint and (self._checkpoint.due or done + 1 == start + n_samples):
+                self._save()
             yield draw
 
-    def _converge(self, target_ess: float, max_samples: int | None) -> PopulationResult:
-        if self._needed(target_ess, 1.0) > self._capacity():
+    def _converge(self, target_ess: float, max_samples: int | None) -> Result:
+        room = self._room(target_ess)
+        if (room or self._needed(target_ess, 1.0)) > self._capacity():
             raise ValueError(
                 f"target_ess={target_ess:g} would keep more than {MAX_STORED:.1e} numbers; "
                 f"ask for less than {self._capacity() * self.n_chains // 2}."
             )
         if max_samples is not None:
             max_samples = as_count(max_samples, "max_samples")
-        wanted = promised = self._needed(target_ess, self._tuned().kernel.autocorrelation_time)
+        position = self._tuned()
+        if not (self._restored and position.promised):
+            position = self._planned(position, target_ess, 0)
+        self._restored = 0
         while True:
-            limit = min(max_samples or self._budget(target_ess), self._capacity())
-            self._extend(max(0, min(wanted, limit) - self.n_samples))
-            result, length = self.result(), self.n_samples
+            self._position, limit = position, max_samples or self._budget(target_ess)
+            if position.trace.room is None:
+                limit = min(limit, self._capacity())
+            self._extend(max(0, min(position.wanted, limit) - self.n_samples))
+            result: Any = self.result()
+            position, length = self._tuned(), self.n_samples
             result.info["target_ess"] = target_ess
             figures = result.diagnostics.get("within_fits", result.diagnostics)
-            shortfall = _shortfall(figures, target_ess)
-            faulty = figures["stuck_chains"].size or figures["divergence_share"] > DIVERGENCE_SHARE
-            slow = length > promised and length * shortfall > 8 * promised
+            shortfall, stuck = _shortfall(figures, target_ess), len(figures.get("stuck_chains", ()))
+            faulty = stuck or figures.get("divergence_share", 0) > DIVERGENCE_SHARE
+            slow = length > position.promised and length * shortfall > 8 * position.promised
             if (faulty or slow) and length < limit and self._retunes < _MAX_RETUNES:
-                time = self._tuned(again=True).kernel.autocorrelation_time
-                wanted = promised = max(self._needed(target_ess, time), promised)
-            elif length >= limit or (shortfall <= 1 and not figures["stuck_chains"].size):
+                position = self._planned(self._warmed(position), target_ess, position.promised)
+            elif length >= limit or (shortfall <= 1 and not stuck):
                 return result
             else:
-                wanted = ceil(length * np.clip(1.05 * shortfall, 1.15, 2.5))
+                growth = np.clip(1.05 * shortfall, 1.15, 2.5)
+                position = position._replace(wanted=ceil(length * growth))
+            del result  # with many bins, two would not fit
+
+    def _planned(self, position: _Position, target_ess: float, least: int) -> _Position:
+        promised = max(least, self._needed(target_ess, position.kernel.autocorrelation_time))
+        trace = position.trace if position.trace.length else Trace([], room=self._room(target_ess))
+        return position._replace(trace=trace, promised=promised, wanted=promised)
 
     def _needed(self, target_ess: float, time: float) -> int:
         """Return the draws per chain that should pass, given an autocorrelation time."""
         groups = self.n_superchains or 2 * self.n_chains
         # The variance between groups of draws, in the worst bin, exceeds its mean by chance.
-        chance = 1 + np.sqrt(4 * np.log(1 + self.model.term.size) / max(1, groups - 1))
+        chance = 1 + np.sqrt(4 * np.log(1 + self._n_monitored()) / max(1, groups - 1))
         excess = chance * time - (0 if self.n_superchains else 1)
         total = max(1.1 * target_ess * time, groups * excess / (RHAT_MAX**2 - 1))
         return max(12, ceil(total / self.n_chains))
-
-
-def _cores() -> int:
-    """Return the cores that this process may use, which on a cluster are not all of them."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _shortfall(diagnostics: dict[str, Any], target_ess: float) -> float:
@@ -274,7 +308,3 @@ def _shortfall(diagnostics: dict[str, Any], target_ess: float) -> float:
     ess = min(diagnostics["ess_bulk"].min(), diagnostics["ess_tail"].min())
     excess = (diagnostics["rhat"].max() ** 2 - 1) / (RHAT_MAX**2 - 1)
     return float(np.nan_to_num(np.maximum(target_ess / ess, excess), nan=10.0))
-
-
-def _stacked(records: tuple[dict[str, Array], ...]) -> dict[str, Array]:
-    return {name: np.stack([record[name] for record in records], axis=1) for name in records[0]}

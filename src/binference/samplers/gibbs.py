@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from binference._archive import Path
 from binference._checks import as_count
 from binference._types import Array, Seed
 from binference.convergence import ess
 from binference.inputs.objects import as_positions
 from binference.model import PopulationModel
 from binference.results.checks import TARGET_ESS
-from binference.samplers.driver import MAX_STORED, Draw, Sampler
+from binference.samplers.driver import MAX_STORED
 from binference.samplers.progress import count
+from binference.samplers.sampler import Draw, Sampler
 from binference.samplers.sweep import Chains, Imputed, Sweep
 
 _WINDOW = 32  # the draws from which warm-up judges the autocorrelation time
@@ -49,8 +51,8 @@ class Gibbs(Sampler):
     keep_counts : bool
         Keep the number of objects in each bin in ``result.stats["counts"]``, of shape (n_chains,
         draws per chain, K). Labels, counts and population are draws from their joint posterior.
-    n_jobs : int
-        The threads that share a pass over the rows, or -1 for all cores. It changes no draw.
+    n_jobs, checkpoint
+        As for `HMC`.
     rng : int or numpy.random.Generator, optional
     progress : bool
         Whether to report progress on standard error.
@@ -76,11 +78,12 @@ class Gibbs(Sampler):
         thin: int | None = None,
         keep_labels: Any = False,
         keep_counts: bool = False,
-        n_jobs: int = 1,
+        n_jobs: int = -1,
+        checkpoint: Path | None = None,
         rng: Seed = None,
         progress: bool = False,
     ) -> None:
-        super().__init__(model, n_chains, rng, progress, n_jobs)
+        super().__init__(model, n_chains, rng, progress, n_jobs, checkpoint)
         self.n_warmup = None if n_warmup is None else as_count(n_warmup, "n_warmup", 0)
         self.thin = None if thin is None else as_count(thin, "thin")
         self.keep_counts, self._followed = keep_counts, _followed(model, keep_labels)
@@ -114,6 +117,9 @@ class Gibbs(Sampler):
     def _draw_size(self) -> int:
         labels = 0 if self._followed is None else len(self._followed)
         return super()._draw_size() + labels + self.keep_counts * self.model.bins.K
+
+    def _identity(self) -> list[Any]:
+        return [*super()._identity(), self._followed]
 
     def _budget(self, target_ess: float) -> int:
         sweeps = _MAX_SWEEPS * max(1.0, target_ess / TARGET_ESS)

@@ -48,7 +48,9 @@ class HMC(SurrogateSampler):
     progress : bool
         Whether to report progress on standard error.
     n_jobs : int
-        The threads that share each pass over the rows; -1 for all cores. The draws are the same.
+        The threads that share each pass over the rows; by default all cores. It changes no draw.
+    checkpoint : path, optional
+        A folder in which to save the run as it goes. The same call, in a new process, resumes it.
 
     Examples
     --------

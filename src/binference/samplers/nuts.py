@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from binference._archive import Path
 from binference._checks import as_choice, as_count
 from binference._types import Array, Seed
 from binference.model import PopulationModel, squares
@@ -48,7 +49,7 @@ class NUTS(SurrogateSampler):
         A trajectory doubles at most this often; from 1 to 15.
     metric : {"auto", "diag", "dense"}
         The form of the mass matrix. "auto" is dense wherever that is affordable.
-    n_warmup, target_accept, surrogate_rows, n_jobs, rng, progress
+    n_warmup, target_accept, surrogate_rows, n_jobs, checkpoint, rng, progress
         As for `HMC`.
 
     Examples
@@ -73,7 +74,8 @@ class NUTS(SurrogateSampler):
         n_warmup: int | None = None,
         target_accept: float = 0.88,
         surrogate_rows: int | None = None,
-        n_jobs: int = 1,
+        n_jobs: int = -1,
+        checkpoint: Path | None = None,
         rng: Seed = None,
         progress: bool = False,
     ) -> None:
@@ -84,6 +86,7 @@ class NUTS(SurrogateSampler):
             target_accept=target_accept,
             surrogate_rows=surrogate_rows,
             n_jobs=n_jobs,
+            checkpoint=checkpoint,
             rng=rng,
             progress=progress,
         )

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from binference._archive import Path
 from binference._checks import as_count
 from binference._types import Array, Seed
 from binference.model import PopulationModel
 from binference.samplers.adaptation import Adaptation
-from binference.samplers.driver import Draw, Sampler
 from binference.samplers.dynamics import (
     Glide,
     Metric,
@@ -25,6 +25,7 @@ from binference.samplers.dynamics import (
 )
 from binference.samplers.joint import refusal, target_of
 from binference.samplers.progress import count
+from binference.samplers.sampler import Draw, Sampler
 from binference.samplers.target import Target, surrogate_cost, surrogate_size
 
 _WARM_UP = 50
@@ -55,11 +56,12 @@ class SurrogateSampler(Sampler):
         n_warmup: int | None = None,
         target_accept: float = 0.88,
         surrogate_rows: int | None = None,
-        n_jobs: int = 1,
+        n_jobs: int = -1,
+        checkpoint: Path | None = None,
         rng: Seed = None,
         progress: bool = False,
     ) -> None:
-        super().__init__(model, n_chains, rng, progress, n_jobs)
+        super().__init__(model, n_chains, rng, progress, n_jobs, checkpoint)
         if self.n_chains >= 64 and self.n_chains % _SUPERCHAINS == 0:
             self.n_superchains = _SUPERCHAINS
         if not isinstance(target_accept, Real) or not 0 < target_accept < 1:

@@ -1,0 +1,116 @@
+"""A run that is stopped and started again gives the draws of one that was not."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from binference import Bins, Dirichlet, Likelihoods, PopulationModel, Selection, _archive, infer
+from binference.samplers import HMC, NUTS, Cut, Gibbs, checkpoint, driver
+
+ROWS = np.random.default_rng(0).random((1500, 3)) ** 6
+MODEL = PopulationModel(Likelihoods(ROWS))
+
+
+def cut_model():
+    found = [True] * 30 + [False] * 10
+    selection = Selection.from_injections([0, 1] * 20, found, Bins.categories(2), "on_measurement")
+    return PopulationModel(Likelihoods(np.eye(2), weights=[300, 300], selection=selection))
+
+
+@pytest.fixture
+def die_at(monkeypatch):
+    """Save after every draw, and stop dead after some saves."""
+    write = checkpoint.Checkpoint.write
+
+    def arm(saves):
+        def dying(self, content):
+            nonlocal saves
+            write(self, content)
+            self._next, saves = 0.0, saves - 1
+            if not saves:
+                monkeypatch.undo()
+                raise SystemExit
+
+        monkeypatch.setattr(checkpoint.Checkpoint, "write", dying)
+
+    return arm
+
+
+@pytest.mark.parametrize("engine", [HMC, NUTS, Gibbs, Cut])
+def test_a_resumed_run_has_the_same_draws(engine, tmp_path, die_at):
+    model = cut_model() if engine is Cut else MODEL
+    options = {"n_chains": 8, "n_warmup": 20, "rng": 3}
+    die_at(4)
+    with pytest.raises(SystemExit):
+        engine(model, checkpoint=tmp_path, **options).run(9)
+    again = engine(model, checkpoint=tmp_path, **options)
+    assert again.run(1).chains.shape[1] == 4  # they came from the file
+    assert np.array_equal(again.run(8).rates, engine(model, **options).run(9).rates)
+
+
+def test_a_run_to_convergence_resumes_across_a_retune(tmp_path, die_at, monkeypatch):
+    class Restless(HMC):
+        def _collect(self, trace, info):
+            result = super()._collect(trace, info)
+            result.diagnostics["divergence_share"] = float(not info["retunes"])
+            return result
+
+        def _needed(self, target_ess, time):
+            return 6
+
+    options = {"n_chains": 16, "n_warmup": 20, "rng": 3}
+    die_at(9)
+    with pytest.raises(SystemExit):
+        Restless(MODEL, checkpoint=tmp_path, **options).run(max_samples=16)
+    (path,) = tmp_path.iterdir()
+    assert len(_archive.read(path, ["checkpoint"])[1]["retuned_from"]) == 1
+    resumed = Restless(MODEL, checkpoint=tmp_path, **options).run(max_samples=16)
+    assert np.array_equal(resumed.chains, Restless(MODEL, **options).run(max_samples=16).chains)
+
+
+def test_an_unseeded_run_resumes_and_other_runs_keep_apart(tmp_path):
+    def fit(rows=ROWS, **options):
+        return infer(Likelihoods(rows), n_samples=3, check=False, checkpoint=tmp_path, **options)
+
+    assert np.array_equal(fit().samples, fit().samples)
+    changed = ROWS.copy()
+    changed[7, 1] += 1e-3
+    for options in ({"rng": 1}, {"rng": 2}, {"prior": Dirichlet(2)}, {"rows": changed}):
+        fit(**options)
+    fit(target_accept=0.7)
+    assert len(list(tmp_path.iterdir())) == 6
+
+
+def test_after_another_warm_up_the_draws_stay_and_the_state_goes(tmp_path, monkeypatch):
+    first = HMC(MODEL, 4, rng=1, checkpoint=tmp_path).run(3)
+    monkeypatch.setattr(driver, "digest", lambda state: "another processor")
+    second = HMC(MODEL, 4, rng=1, checkpoint=tmp_path).run(4)
+    assert np.array_equal(second.chains[:, :3], first.chains)
+    assert not np.array_equal(second.chains, HMC(MODEL, 4, rng=1).run(4).chains)
+
+
+def test_a_damaged_checkpoint_is_named_and_kept(tmp_path):
+    Gibbs(MODEL, n_warmup=0, rng=1, checkpoint=tmp_path).run(2)
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ValueError, match=f"{path.name}.* truncated"):
+        Gibbs(MODEL, n_warmup=0, rng=1, checkpoint=tmp_path).run(2)
+    assert path.stat().st_size == 100
+
+
+@pytest.mark.slow
+def test_a_killed_process_resumes_in_a_new_one(tmp_path):
+    script = """if True:
+        import os, sys, numpy as np, binference
+        from binference.samplers.checkpoint import Checkpoint
+        write = Checkpoint.write
+        Checkpoint.write = lambda *args: (write(*args), os._exit(9))
+        rows = np.random.default_rng(0).random((1500, 3)) ** 6
+        binference.infer(binference.Likelihoods(rows), rng=5, checkpoint=sys.argv[1])
+    """
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 9
+    resumed = infer(Likelihoods(ROWS), rng=5, checkpoint=tmp_path)
+    assert len(list(tmp_path.iterdir())) == 1
+    assert np.array_equal(resumed.samples, infer(Likelihoods(ROWS), rng=5).samples)
