@@ -12,6 +12,12 @@ from binference._checks import SHOWN
 from binference._types import Array
 
 
+class Labels(np.ndarray[Any, Any]):
+    """The labels of an index, with the `names` of its levels."""
+
+    names: tuple[Any, ...] | None = None
+
+
 def axis_labels(obj: Any, axis: int) -> Array | None:
     """Return a copy of the labels along one axis of a pandas or xarray object, else None."""
     if hasattr(obj, "dims") and hasattr(obj, "indexes"):
@@ -20,7 +26,11 @@ def axis_labels(obj: Any, axis: int) -> Array | None:
         index = obj.axes[axis] if -obj.ndim <= axis < obj.ndim else None
     else:
         index = None
-    return None if index is None else np.array(index)
+    if index is None:
+        return None
+    labels = np.array(index).view(Labels)
+    labels.names = tuple(index.names)
+    return labels
 
 
 def order_coordinates(points: Any, names: Sequence[Any]) -> Any:

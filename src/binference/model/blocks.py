@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Protocol
 
 import numpy as np
+from scipy.special import gammaln
 
 from binference._types import Array
 from binference.model import squares
@@ -63,12 +64,14 @@ class KernelBlock:
         rates, prior = centre.rates[own], self._prior
         precision, total = self._precision(rates), rates.sum()
         frame = Frame(self._chart, np.log(rates), precision, prior.exponents, self.size)
+        frame = frame._replace(log_constant=prior.log_constant)
         if self._free_total:
             scale = prior.degree + total
             frame = frame._replace(
                 chart=LogCounts(prior, self._efficiency, total),
                 start=np.log(rates * scale / total),
                 precision=_with_scale(precision, rates / total, scale),
+                log_constant=prior.log_constant - gammaln(scale),
             )
         if centre.curvature.ndim == 2 and (weak := prior.weak_branches()) is not None:
             frame = sliding_frame(frame, weak, squares.scaled(centre.curvature[own, own], rates))
@@ -151,6 +154,7 @@ def _with_free_total(frame: Frame, total: float) -> Frame:
         np.append(frame.exponents, TOTAL_EXPONENT),
         frame.n_exchangeable,
         frame.n_informed,
+        frame.log_constant,
     )
 
 

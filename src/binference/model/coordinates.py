@@ -50,12 +50,15 @@ class Coordinates:
         A Gaussian guess at the posterior of `x`. A vector stands for a diagonal covariance.
     dtype : numpy.dtype
         The precision that gradients need.
+    log_constant : float
+        What `value` leaves out of the prior's normalisation and of the Jacobian: see `Frame`.
     """
 
     def __init__(self, frames: Sequence[Frame], centre: Expansion) -> None:
         self.chart = product([frame.chart for frame in frames])
         self.exponents = np.concatenate([frame.exponents for frame in frames])
         self.n_exchangeable = frames[0].n_exchangeable
+        self.log_constant = sum(frame.log_constant for frame in frames)
         y = np.concatenate([frame.start for frame in frames])
         precision = _data_precision(self.chart, y, centre.curvature)
         precision = squares.scaled(precision, np.arange(len(y)) >= frames[0].n_informed)

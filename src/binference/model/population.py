@@ -21,9 +21,10 @@ from binference.model.joint import Joint, joint_term
 from binference.model.layout import Layout
 from binference.model.uncertain import UncertainInputs, uncertain_names
 from binference.priors import Dirichlet, PopulationPrior
-from binference.priors.base import Chart, Support, as_points
+from binference.priors.base import BoundPrior, Chart, Support, as_points
 from binference.priors.rates import BoundGamma
 from binference.rows import passes
+from binference.rows.surrogate import Surrogate
 from binference.rows.term import FixedRows
 
 MAX_TOTAL = 1e13  # beyond this, rounding in a float64 log-likelihood would distort the posterior
@@ -120,6 +121,8 @@ class PopulationModel:
         n_cells = 0 if self.inputs is None else self.inputs.n_cells
         self.keep_response = keep_response or n_cells <= _KEPT_CELLS
         self.held: Array | None = None
+        # The fits of a mixture's components have one list, where the first leaves its surrogate.
+        self.surrogates: list[Surrogate] | None = None
 
     @property
     def cut(self) -> bool:
@@ -133,6 +136,14 @@ class PopulationModel:
         model = copy(self)
         model.uncertain, model.inputs, model.held = (), None, None
         vars(model).pop("_joint", None)
+        return model
+
+    def with_prior(self, prior: PopulationPrior, bound_prior: BoundPrior) -> PopulationModel:
+        """Return the model under another prior of the same kind, bound to the same components."""
+        model = copy(self)
+        model.prior, model.bound_prior = prior, bound_prior
+        for name in ("blocks", "_chart", "_joint"):
+            vars(model).pop(name, None)
         return model
 
     def given(self, held: Array) -> PopulationModel:

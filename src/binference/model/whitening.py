@@ -64,6 +64,8 @@ class JointCoordinates(Coordinates):
             self._inverse = np.linalg.inv(self._root)
             if chart.ndim <= max(_DENSE_METRIC, self._dense.stop):
                 self.covariance = np.eye(chart.ndim)
+        scales = np.append(self._spread, squares.diagonal(self._root))  # the root is triangular
+        self.log_constant = base.log_constant + np.log(scales).sum()
 
     def fold(self, y: Array) -> Array:
         """Invert `unfold`."""

@@ -55,6 +55,8 @@ class Frame(NamedTuple):
         How many leading coordinates are the logs of the leading rates, up to a common factor.
     n_informed : int
         For how many leading coordinates `precision` holds the likelihood's share too.
+    log_constant : float
+        What normalises the chart's log density, apart from any power of the total of fractions.
     """
 
     chart: Chart
@@ -63,6 +65,7 @@ class Frame(NamedTuple):
     exponents: Array
     n_exchangeable: int = 0
     n_informed: int = 0
+    log_constant: float = 0.0
 
 
 class Evidence(Protocol):

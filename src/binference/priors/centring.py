@@ -119,7 +119,8 @@ def centred_frame(mean: Array, groups: Groups, evidence: Evidence) -> Frame:
     precision[n:, n:] = fit.u_precision
     exponents = np.append(np.full(n, np.nan), [prior.exponent for prior in groups.hyperpriors])
     start = np.append(np.zeros(n), fit.u + chart.shift)
-    return Frame(chart, start, precision, exponents, n_informed=chart.ndim)
+    constant = -0.5 * n * np.log(2 * np.pi)
+    return Frame(chart, start, precision, exponents, n_informed=chart.ndim, log_constant=constant)
 
 
 def _find_mode(mean: Array, groups: Groups, evidence: Evidence) -> _Fit:

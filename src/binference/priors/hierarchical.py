@@ -155,7 +155,8 @@ class BoundHierarchical(BoundPrior):
         exponent = np.array([getattr(self.concentration, "exponent", np.nan)])
         exponents = self.join(zeros + np.nan, exponent, zeros + np.nan)
         start = self.join(zeros, np.array([u]), zeros)
-        return Frame(chart, start, full, exponents, n_informed=chart.ndim)
+        constant = -float(conjugate.ln_multivariate_beta(self.weights)) if self.uncertain else 0.0
+        return Frame(chart, start, full, exponents, n_informed=chart.ndim, log_constant=constant)
 
     def log_concentrations(self, q: Array) -> Array:
         """Return the logs of the prior's quantiles of the concentration."""

@@ -11,6 +11,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
 from binference._types import Array
 from binference.priors.base import Chart, Frame, Pullback
@@ -117,6 +118,7 @@ def sliding_frame(frame: Frame, weak: WeakBranches, data: Array) -> Frame:
         start=start + np.append(np.log(np.maximum(anchors, 1)), 0)[owner],
         precision=jacobian @ frame.precision @ jacobian.T + held,
         exponents=exponents,
+        log_constant=frame.log_constant - gammaln(anchors).sum(),
     )
 
 

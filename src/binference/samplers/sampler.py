@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +12,10 @@ import numpy as np
 
 from binference._archive import Path
 from binference._checks import as_count
+from binference._threads import threads
 from binference._types import Array, Seed
 from binference.model import PopulationModel
 from binference.results import PopulationResult
-from binference.rows.store import threads
 from binference.samplers.checkpoint import mapped
 from binference.samplers.driver import RESULT, Driver
 from binference.samplers.registry import require_service
@@ -54,7 +53,7 @@ class Sampler(Driver[PopulationResult]):
     ) -> None:
         require_service(type(self), model)
         self.model = model
-        self.n_jobs = _cores() if n_jobs == -1 else as_count(n_jobs, "n_jobs (or -1 for all cores)")
+        self.n_jobs = None if n_jobs == -1 else as_count(n_jobs, "n_jobs (or -1 for all cores)")
         n_chains = self._default_chains() if n_chains is None else n_chains
         super().__init__(n_chains, rng, progress, checkpoint)
 
@@ -125,11 +124,6 @@ class Sampler(Driver[PopulationResult]):
     def _working(self) -> Iterator[None]:
         with super()._working(), threads(self.n_jobs):
             yield
-
-
-def _cores() -> int:
-    """Return the cores that this process may use, which on a cluster are not all of them."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _stacked(*draws: Array) -> Array:

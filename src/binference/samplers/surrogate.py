@@ -13,6 +13,7 @@ from binference._archive import Path
 from binference._checks import as_count
 from binference._types import Array, Seed
 from binference.model import PopulationModel
+from binference.results.checks import TARGET_ESS
 from binference.samplers.adaptation import Adaptation
 from binference.samplers.dynamics import (
     Glide,
@@ -77,6 +78,16 @@ class SurrogateSampler(Sampler):
     def refusal(cls, model: PopulationModel) -> str | None:
         """Return why this sampler cannot serve `model`, or None if it can."""
         return refusal(model)
+
+    def positions(self, rng: np.random.Generator) -> tuple[Target, Array]:
+        """Return a target, and a short run in its coordinates, of shape (n_chains, draws, ndim)."""
+        with self._working():
+            kernel, state = self._warm_up(rng, 1, None)
+            path = []
+            for _ in range(self._needed(TARGET_ESS, kernel.autocorrelation_time) // 2):
+                state = kernel.step(state, rng)[0]
+                path.append(state.x)
+        return kernel.moves.target, np.stack(path, axis=1)
 
     def _default_chains(self) -> int:
         term = self.model.term

@@ -39,8 +39,16 @@ class Sweep:
         self.model, self._rates = model, RatesGivenCounts(model)
         self.inputs = TalliedInputs(model, self._rates.prior) if model.uncertain else None
         design, self._rows = model.layout.design, model.term.rows
-        if not self._rows.is_sparse and self._rows.entries <= _COPIED_ENTRIES:
-            self._rows = Rows(np.asfortranarray(self._rows.values), self._rows.weights)
+        self._total, self._certain = self._rows.total, np.zeros(self._rows.width, np.int64)
+        if self._rows.entries <= _COPIED_ENTRIES and not self._rows.lazy:
+            values, weights = self._rows.values, self._rows.weights
+            if not self._rows.is_sparse:
+                self._rows = Rows(np.asfortranarray(values), weights)
+            elif followed is None:  # a row with one entry needs no draw
+                single = np.diff(values.indptr) == 1
+                found = values.indices[values.indptr[:-1][single]]
+                self._certain[:] = np.bincount(found, weights[single], values.shape[1])
+                self._rows = self._rows.take(np.flatnonzero(~single))
         used = np.flatnonzero(design.factor)  # the rest are unseen, or fixed backgrounds
         ones, shape = np.ones(len(used)), (design.size, len(design.owner))
         self._owners = sparse.csr_array((ones, (design.owner[used], used)), shape)
@@ -53,7 +61,7 @@ class Sweep:
 
     def start(self, n_chains: int, rng: np.random.Generator) -> Chains:
         """Scatter the chains over all populations, so that R-hat can expose slow mixing."""
-        size, total = self.model.layout.design.size, max(1.0, self._rows.total)
+        size, total = self.model.layout.design.size, max(1.0, self._total)
         log_rates = np.log(rng.standard_exponential((n_chains, size)) * total / size)
         return Chains(log_rates, self.inputs.start(n_chains, rng) if self.inputs else None)
 
@@ -81,7 +89,8 @@ class Sweep:
     def _label(self, columns: Array, rng: np.random.Generator, follow: bool) -> Imputed:
         entropy = int(rng.integers(1 << 62))
         if not follow:
-            return Imputed(self._rows.sum(labels.label_counts, columns, entropy), None)
+            counts = self._rows.sum(labels.label_counts, columns, entropy)
+            return Imputed(counts + self._certain, None)
         own = self._followed.stack(labels.draw, columns, entropy + 1).T
         counts = self._rest.sum(labels.label_counts, columns, entropy)
         counts += labels.tally(own, columns.shape[1])

@@ -36,7 +36,12 @@ class Target:
         centre, precision = find_centre(term, model.blocks)
         white = rng.standard_normal((16, term.size))
         shifts = squares.times(white, squares.inverse_root(precision)) * centre.rates
-        self.surrogate = Surrogate(term, centre, shifts, self._rows_to_keep(), rng)
+        if model.surrogates:
+            self.surrogate: Surrogate = model.surrogates[0].recentred(centre)
+        else:
+            self.surrogate = Surrogate(term, centre, shifts, self._rows_to_keep(), rng)
+            if model.surrogates is not None:
+                model.surrogates.append(self.surrogate)
         owned = zip(model.blocks, slices([block.size for block in model.blocks]), strict=True)
         frames = [block.frame(centre, own, self.surrogate) for block, own in owned]
         self.coordinates = Coordinates(frames, centre)
