@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from binference.rows import build
+from binference.rows import build, limits
 from binference.rows.build import assemble, exponentiate
 
 
@@ -36,6 +36,6 @@ def test_exponentiate_keeps_the_scale_apart():
 
 @pytest.mark.parametrize("stored", [True, False])
 def test_the_size_limit_is_stated(stored, monkeypatch):
-    monkeypatch.setattr(build, "MAX_ENTRIES", 5)
-    with pytest.raises(ValueError, match="6 numbers, and the limit is 5"):
+    monkeypatch.setattr(limits, "MAX_ENTRIES", 5)
+    with pytest.raises(ValueError, match=r"6 numbers \(.* GB\), and the limit is 5"):
         assemble(2, 3, lambda rows: (np.ones((2, 3)), 0.0), sparse=stored)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from binference._threads import ordered_map
 from binference._types import Array, Matrix
+from binference.rows.limits import check_size as check_size
 
 CHUNK_ENTRIES = 1 << 16
-MAX_ENTRIES = 2_000_000_000  # 16 GB, and within reach of 32-bit indices
+_RUN = 32  # chunks in one thread's task
 # Smaller entries cannot matter, and their products would be subnormal numbers, which are slow.
 NEGLIGIBLE = 1e-100
 
@@ -20,7 +21,13 @@ Chunk = Callable[[slice], tuple[Matrix, Any]]
 
 
 def assemble(
-    n: int, width: int, chunk: Chunk, *, sparse: bool | None = None, row_size: int | None = None
+    n: int,
+    width: int,
+    chunk: Chunk,
+    *,
+    sparse: bool | None = None,
+    row_size: int | None = None,
+    threaded: bool = False,
 ) -> tuple[Matrix, Array]:
     """Collect blocks of rows into one matrix whose rows have a maximum of one.
 
@@ -36,6 +43,8 @@ def assemble(
         Whether to return CSR. By default the first block decides.
     row_size : int, optional
         How many numbers `chunk` handles per row, if not `width`. It sets the length of a slice.
+    threaded : bool
+        Whether `chunk` may run on several threads at once.
 
     Returns
     -------
@@ -46,12 +55,15 @@ def assemble(
     if n == 0:
         return (csr_array((0, width)) if sparse else np.empty((0, width))), np.empty(0)
     step = max(1, CHUNK_ENTRIES // max(1, width if row_size is None else row_size))
-    slices = (slice(start, min(start + step, n)) for start in range(0, n, step))
-    blocks = ((rows, *chunk(rows)) for rows in slices)
-    first = next(blocks)
-    if sparse is None:
-        sparse = issparse(first[1])
-    return (_collect_sparse if sparse else _collect_dense)(n, width, chain([first], blocks))
+    slices = [slice(start, min(start + step, n)) for start in range(0, n, step)]
+    first = chunk(slices[0])
+
+    def made(rows: slice) -> tuple[Matrix, Any]:
+        return chunk(rows) if rows.start else first
+
+    if issparse(first[0]) if sparse is None else sparse:
+        return _collect_sparse(n, width, ((rows, *made(rows)) for rows in slices))
+    return _collect_dense(n, width, made, slices, threaded)
 
 
 def exponentiate(log_block: Array) -> tuple[Array, Array]:
@@ -77,15 +89,6 @@ def row_max(block: Matrix) -> Array:
     return block[np.arange(len(block)), block.argmax(axis=1)]
 
 
-def check_size(entries: int) -> None:
-    """Refuse to store more than `MAX_ENTRIES` numbers."""
-    if entries > MAX_ENTRIES:
-        raise ValueError(
-            f"The likelihoods would hold {entries:,} numbers, and the limit is {MAX_ENTRIES:,}. "
-            "Use fewer bins, or a sparse table if most entries are zero."
-        )
-
-
 def _divisors(block: Matrix) -> tuple[Array, Array]:
     """Return what to divide each row by, and the log of its maximum."""
     top = row_max(block).astype(np.float64, copy=False)
@@ -95,16 +98,25 @@ def _divisors(block: Matrix) -> tuple[Array, Array]:
     return top, log_top
 
 
-def _collect_dense(n: int, width: int, blocks: Iterator[Any]) -> tuple[Array, Array]:
+def _collect_dense(
+    n: int, width: int, chunk: Chunk, slices: list[slice], threaded: bool
+) -> tuple[Array, Array]:
     check_size(n * width)
     values, log_scale = np.empty((n, width)), np.empty(n)
-    for rows, given, log_factor in blocks:
-        block = given.toarray() if issparse(given) else given
-        top, log_top = _divisors(block)
-        out = np.divide(block, top[:, None], out=values[rows])
-        if out.min() < NEGLIGIBLE:
-            out *= out >= NEGLIGIBLE
-        log_scale[rows] = log_top + log_factor
+
+    def fill(run: list[slice]) -> None:
+        for rows in run:
+            given, log_factor = chunk(rows)
+            block = given.toarray() if issparse(given) else given
+            top, log_top = _divisors(block)
+            out = np.divide(block, top[:, None], out=values[rows])
+            # Zeros are common, and two comparisons cost less than a product with a mask.
+            if np.count_nonzero(out < NEGLIGIBLE) > np.count_nonzero(out == 0):
+                out *= out >= NEGLIGIBLE
+            log_scale[rows] = log_top + log_factor
+
+    runs = [slices[start : start + _RUN] for start in range(0, len(slices), _RUN)]
+    list((ordered_map if threaded else map)(fill, runs))
     return values, log_scale
 
 

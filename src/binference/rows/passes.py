@@ -5,6 +5,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -36,19 +39,29 @@ def slope(block: Block, rates: Array) -> Array:
 
 def curvature(block: Block, rates: Array, part: Matrix | None = None) -> Array:
     """Return minus the Hessian at one point, or its product with the sparse matrix `part`."""
-    scores = _scores(block, rates)
-    other = scores if part is None else scores @ part
-    if sparse.issparse(scores) and scores.nnz > 0.02 * np.prod(scores.shape) and part is None:
-        scores = other = scores.toarray()  # BLAS outruns a sparse product from here on
-    return dense(scores.T @ other)
+    own = scores(block, rates)
+    other = own if part is None else own @ part
+    if sparse.issparse(own) and own.nnz > 0.02 * np.prod(own.shape) and part is None:
+        own = other = own.toarray()  # BLAS outruns a sparse product from here on
+    return dense(own.T @ other)
 
 
 def curvature_diagonal(block: Block, rates: Array, design: Matrix | None) -> Array:
     """Return the diagonal of minus the Hessian, for the columns combined by `design`."""
-    scores = _scores(block, rates)
+    own = scores(block, rates)
     if design is not None:
-        scores = scores @ design
-    return (scores * scores).sum(axis=0)
+        own = own @ design
+    return (own * own).sum(axis=0)
+
+
+def with_slope(block: Block, function: Callable[..., Array], rates: Array, *args: Any) -> Any:
+    """Return the slope and another `function` of the same rates, while the block is in cache."""
+    return slope(block, rates), function(block, rates, *args)
+
+
+def unexplained(block: Block, rates: Array) -> list[int]:
+    """Return the positions of the objects whose likelihood is zero."""
+    return (block.start + np.flatnonzero(block.values @ rates == 0)).tolist()
 
 
 def leverage(block: Block, rates: Array, shifts: Array) -> Array:
@@ -79,6 +92,7 @@ def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
-def _scores(block: Block, rates: Array) -> Matrix:
-    scores = block.values * (np.sqrt(block.weights) / (block.values @ rates))[:, None]
-    return scores.tocsr() if sparse.issparse(scores) else scores
+def scores(block: Block, rates: Array) -> Matrix:
+    """Return ``sqrt(w_i) L_i / (L_i . rates)``, whose Gram matrix is the curvature."""
+    own = block.values * (np.sqrt(block.weights) / (block.values @ rates))[:, None]
+    return own.tocsr() if sparse.issparse(own) else own

@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from binference._threads import ordered_map
+from binference._threads import threads as threads
 from binference._types import Array, Matrix
+from binference.rows.limits import check_size
 
 BLOCK_ROWS = 2048
 BLOCK_ENTRIES = 1 << 20
-THREADED_ENTRIES = 1 << 19  # a pass over fewer is done before threads have started
-
-_n_threads = ContextVar("n_threads", default=1)
-
-
-@contextmanager
-def threads(n_threads: int) -> Iterator[None]:
-    """Share the blocks of every large pass among threads. The results do not change at all."""
-    token = _n_threads.set(n_threads)
-    try:
-        yield
-    finally:
-        _n_threads.reset(token)
+THREADED_ENTRIES = 1 << 21  # a pass over fewer is done before threads have woken
+_LONGEST_RUN = 8  # blocks in one task
 
 
 class Block(NamedTuple):
@@ -38,10 +27,17 @@ class Block(NamedTuple):
     weights: Array
     start: int
     unweighted: bool
+    companions: Mapping[str, Matrix] = {}
+
+
+Job = Callable[[Iterable[Block]], Any]
 
 
 class Rows:
     """Non-negative rows of at most one, with a weight each.
+
+    A pass applies a function of one `Block`. Its results are combined in an order that does not
+    depend on the number of threads.
 
     Parameters
     ----------
@@ -49,10 +45,24 @@ class Rows:
         Used as it is, without a copy.
     weights : ndarray of shape (N,)
         The power to which each row's likelihood is raised.
+    companions : dict of str to ndarray or csr_array, optional
+        Further arrays with an entry or a row per object, of which each block gets its part.
+
+    Attributes
+    ----------
+    lazy : bool
+        Whether the rows are read anew in every pass.
+    passes : int
+        The number of passes made so far.
     """
 
-    def __init__(self, values: Matrix, weights: Array) -> None:
-        self.values, self.weights = values, weights
+    lazy = False
+    passes = 0
+
+    def __init__(
+        self, values: Matrix, weights: Array, companions: Mapping[str, Matrix] | None = None
+    ) -> None:
+        self.values, self.weights, self.companions = values, weights, companions or {}
         self.is_sparse = bool(sparse.issparse(values))
         self.width = int(values.shape[1])
         self.entries = int(values.nnz if self.is_sparse else values.size)
@@ -61,62 +71,101 @@ class Rows:
     def __len__(self) -> int:
         return len(self.weights)
 
-    @cached_property
-    def _blocks(self) -> list[Block]:
-        per_row = max(1, self.entries // max(1, len(self)))
-        step = int(np.clip(BLOCK_ENTRIES // per_row // 16 * 16, 16, BLOCK_ROWS))
-        blocks = []
-        for start in range(0, max(1, len(self)), step):
-            weights = self.weights[start : start + step]
-            values = _row_view(self.values, start, start + len(weights))
-            blocks.append(Block(values, weights, start, bool((weights == 1).all())))
-        return blocks
-
     def map(self, function: Callable[..., Any], *args: Any) -> Iterator[Any]:
         """Yield ``function(block, *args)`` for each block in turn; there is at least one."""
-        n_threads = min(_n_threads.get(), len(self._blocks))
-        if n_threads > 1 and self.entries >= THREADED_ENTRIES:
-            return _threaded(lambda block: function(block, *args), self._blocks, n_threads)
-        return (function(block, *args) for block in self._blocks)
+        self.passes += 1
+        for results in self._each_run(partial(_listed, function, args)):
+            yield from results
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Add up `function`, which returns an array or a tuple of arrays, over the blocks."""
-        parts = self.map(function, *args)
-        total = next(parts)
-        for part in parts:
-            total = tuple(map(np.add, total, part)) if isinstance(part, tuple) else total + part
-        return total
+        """Add up `function` over the blocks: arrays, lists (which join), or tuples of them."""
+        self.passes += 1
+        return self._total(partial(_summed, function, args))
 
-    def stack(self, function: Callable[..., Array], *args: Any) -> Array:
-        """Collect a dense `function` with one entry or row per object into one array."""
-        out = None
-        for block, part in zip(self._blocks, self.map(function, *args), strict=True):
+    def stack(self, function: Callable[..., Array], *args: Any, out: Any = None) -> Any:
+        """Collect a dense `function` with one entry or row per object into one array.
+
+        `out` may be any array that takes slices, such as a memmap or an HDF5 or Zarr array.
+        """
+        self.passes += 1
+        start = 0
+        for part in self._each_run(partial(_stacked, function, args)):
+            shape = (len(self), *part.shape[1:])
             if out is None:
-                out = np.empty((len(self), *part.shape[1:]), part.dtype)
-            out[block.start : block.start + len(part)] = part
-        assert out is not None
+                way_out = "Pass out= with an array on disk, or ask for fewer objects."
+                check_size(len(self) * part[:1].nbytes // 8, "The result", way_out)
+                out = np.empty(shape, part.dtype)
+            elif start == 0:
+                _check_store(out, shape, part.dtype)
+            if len(part):
+                out[start : start + len(part)] = part
+            start += len(part)
         return out
 
     def take(self, index: Any) -> Rows:
-        """Return the rows at `index`."""
-        return Rows(self.values[index], self.weights[index])
+        """Return the rows at the positions `index`, in memory."""
+        companions = {name: part[index] for name, part in self.companions.items()}
+        return Rows(self.values[index], self.weights[index], companions)
+
+    def blocks(self, first: int = 0) -> Iterator[Block]:
+        """Yield the blocks, with the rows numbered from `first`."""
+        per_row = max(1, self.entries // max(1, len(self)))
+        # Each block also costs a vector over the columns, which short sparse rows must outweigh.
+        step = max(block_rows(per_row), min(2 * self.width, BLOCK_ENTRIES) // per_row // 16 * 16)
+        for start in range(0, max(1, len(self)), step):
+            stop = min(start + step, len(self))
+            values, weights = _row_view(self.values, start, stop), self.weights[start:stop]
+            others = {name: _row_view(part, start, stop) for name, part in self.companions.items()}
+            yield Block(values, weights, first + start, bool((weights == 1).all()), others)
+
+    @cached_property
+    def _runs(self) -> list[list[Block]]:
+        blocks = list(self.blocks())
+        step = min(_LONGEST_RUN, 1 + len(blocks) // 16)
+        return [blocks[start : start + step] for start in range(0, len(blocks), step)]
+
+    def _each_run(self, job: Job) -> Iterator[Any]:
+        """Yield what `job` makes of each run of consecutive blocks."""
+        return (ordered_map if self.entries >= THREADED_ENTRIES else map)(job, self._runs)
+
+    def _total(self, job: Job) -> Any:
+        return reduce(add, self._each_run(job))
 
 
-def _threaded(
-    function: Callable[[Block], Any], blocks: list[Block], n_threads: int
-) -> Iterator[Any]:
-    """Yield the results in order. Few are under way, which bounds memory and the wait on Ctrl-C."""
-    from concurrent.futures import Future, ThreadPoolExecutor
+def block_rows(per_row: int) -> int:
+    """Return the length of a block whose rows store `per_row` numbers each."""
+    return min(max(BLOCK_ENTRIES // max(1, per_row) // 16 * 16, 16), BLOCK_ROWS)
 
-    pending: deque[Future[Any]] = deque()
-    with ThreadPoolExecutor(n_threads) as pool:
-        for block in blocks:
-            # The context carries the caller's `numpy.errstate`.
-            pending.append(pool.submit(copy_context().run, function, block))
-            if len(pending) > 2 * n_threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+
+def add(total: Any, part: Any) -> Any:
+    """Add two results of a block function."""
+    return tuple(map(add, total, part)) if isinstance(part, tuple) else total + part
+
+
+def join(parts: Sequence[Matrix]) -> Matrix:
+    """Put arrays below one another; the result is sparse if any of them is."""
+    if any(sparse.issparse(part) for part in parts):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _listed(function: Callable[..., Any], args: Any, blocks: Iterable[Block]) -> list[Any]:
+    return [function(block, *args) for block in blocks]
+
+
+def _summed(function: Callable[..., Any], args: Any, blocks: Iterable[Block]) -> Any:
+    return reduce(add, (function(block, *args) for block in blocks))
+
+
+def _stacked(function: Callable[..., Any], args: Any, blocks: Iterable[Block]) -> Array:
+    return join(_listed(function, args, blocks))
+
+
+def _check_store(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
+    found = getattr(out, "shape", None)
+    if found != shape or not np.can_cast(dtype, out.dtype, "same_kind"):
+        kind = type(out).__name__ if found is None else f"shape {found} and type {out.dtype}"
+        raise ValueError(f"out must be an array of shape {shape} that holds {dtype}, not {kind}.")
 
 
 def _row_view(values: Matrix, start: int, stop: int) -> Matrix:

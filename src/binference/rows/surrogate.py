@@ -9,9 +9,11 @@ from scipy import sparse
 
 from binference._types import Array, Matrix
 from binference.rows import passes
+from binference.rows.sampling import SAMPLE_ENTRIES, influential, systematic
 from binference.rows.store import Rows
 from binference.rows.term import SPARSE_PENALTY, Design, Expansion, FixedRows
 
+_SHORTLIST = 64  # candidates for each row that is kept
 _TINY = 1e-15  # floor of rates and entries in single precision, whose products stay normal
 
 
@@ -40,14 +42,24 @@ class Surrogate:
         rng: np.random.Generator,
     ) -> None:
         self.exact = n_rows is None or n_rows >= len(term.rows)
-        self.centre, self.total = centre, term.total
-        kept = term.rows if self.exact else _choose(term, centre.rates, shifts, n_rows or 0, rng)
+        self.total = term.total
+        kept = term.rows if self.exact else _choose(term, centre, shifts, n_rows or 0, rng)
         self.n_rows = len(kept)
         if self.exact and term.rows.entries > 1 << 22:  # too large to copy
             self._double = self._single = term
         else:
             self._double, self._single = _condensed(kept, term.design)
         self.cost = self._double.cost + (0 if self.exact else term.size**2 / 2)
+        self._match(centre)
+
+    def recentred(self, centre: Expansion) -> Surrogate:
+        """Return the surrogate with the same rows, whose quadratic matches at another centre."""
+        new = copy(self)
+        new._match(centre)
+        return new
+
+    def _match(self, centre: Expansion) -> None:
+        self.centre = centre
         if not self.exact:
             own = self._double.expand(centre.rates)
             self._own_value = self._double.value(centre.rates[None])
@@ -111,18 +123,24 @@ class Surrogate:
         return Expansion(rates, self.gradient(rates), own.curvature + rest)
 
 
-def _choose(term: FixedRows, rates: Array, shifts: Array, n: int, rng: np.random.Generator) -> Rows:
+def _choose(
+    term: FixedRows, centre: Expansion, shifts: Array, n: int, rng: np.random.Generator
+) -> Rows:
     """Draw rows in proportion to the size of their cubic terms, ``w * leverage^1.5``."""
-    columns = term.design(rates)
-    shifts = term.design(rates + shifts) - columns
-    leverage, place = term.rows.stack(passes.leverage, columns, shifts).T
-    score = term.rows.weights * leverage**1.5
+    rows, columns = term.rows, term.design(centre.rates)
+    moves = term.design(centre.rates + shifts) - columns
+    shortlist = max(2 * n, min(_SHORTLIST * n, SAMPLE_ENTRIES // rows.width))
+    if len(rows) > 2 * shortlist:
+        # The sum of w * leverage follows from the curvature, so one pass can make a shortlist.
+        total = np.vecdot(shifts @ centre.curvature, shifts).mean()
+        rows = influential(rows, columns, moves, total, shortlist, rng.random())
+    leverage, place = rows.stack(passes.leverage, columns, moves).T
+    score = rows.weights * leverage**1.5
     score += 1e-6 * score.mean() + 1e-300
-    chance = _capped(score, n)
+    chance = _capped(score, min(n, len(rows)))
     order = np.argsort(place)  # systematic sampling then spreads over unlike rows
-    hit = np.diff(np.floor(np.cumsum(chance[order]) + rng.random()), prepend=0) > 0
-    keep = order[hit]
-    return Rows(term.rows.values[keep], term.rows.weights[keep] / chance[keep])
+    keep = order[systematic(chance[order], rng.random()) > 0]
+    return Rows(rows.take(keep).values, rows.weights[keep] / chance[keep])
 
 
 def _capped(score: Array, n: int) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy import sparse
 
 from binference._types import Array, Matrix
 from binference.rows import passes
+from binference.rows.sampling import SAMPLE_ENTRIES, thin
 from binference.rows.store import Rows
 
 DENSE_LIMIT = 1200  # above this many rates, no square matrix is formed
@@ -109,15 +110,18 @@ class FixedRows:
 
     def expand(self, rates: Array) -> Expansion:
         """Return the slope and curvature at one point."""
-        columns, design = self.design(rates), self.design
+        design = self.design
+        both = partial(self.rows.sum, passes.with_slope)
         if self.size > DENSE_LIMIT:
             matrix = None if design.is_identity else design.matrix
-            curvature = self.rows.sum(passes.curvature_diagonal, columns, matrix)
+            slope, curvature = both(passes.curvature_diagonal, design(rates), matrix)
         elif self.rows.width > DENSE_LIMIT:
-            curvature = self.curvature_rows(rates, slice(None))
+            slope, part = both(passes.curvature, design(rates), design.matrix)
+            curvature = design.collect(part.T)
         else:
-            curvature = design.collect(design.collect(self.rows.sum(passes.curvature, columns)).T)
-        return Expansion(rates, self.gradient(rates), curvature)
+            slope, square = both(passes.curvature, design(rates))
+            curvature = design.collect(design.collect(square).T)
+        return Expansion(rates, design.collect(slope), curvature)
 
     def curvature_rows(self, rates: Array, which: slice) -> Array:
         """Return some rows of the curvature, without forming the others."""
@@ -126,8 +130,6 @@ class FixedRows:
 
     def thinned(self, n_rows: int) -> FixedRows:
         """Return a rough copy with about `n_rows` rows and the same total weight."""
-        marks = (np.arange(n_rows) + 0.5) * self.total / n_rows
-        index, hits = np.unique(
-            np.cumsum(self.rows.weights).searchsorted(marks), return_counts=True
-        )
-        return FixedRows(Rows(self.rows.values[index], hits * self.total / n_rows), self.design)
+        if self.rows.lazy:
+            n_rows = min(n_rows, SAMPLE_ENTRIES * len(self.rows) // self.rows.entries)
+        return FixedRows(thin(self.rows, n_rows), self.design)
