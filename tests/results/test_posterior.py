@@ -70,7 +70,7 @@ def test_the_table_marks_limits_and_unknown_bins(result):
     assert table["status"].tolist() == ["", "", "limit", "unknown"]
     assert result.unconstrained.tolist() == [False, False, False, True]
     assert_allclose(table["mean"], [*result.mean[:3], np.nan])
-    assert_allclose(table["upper"][:3], result.quantile(0.95)[:3])
+    assert_allclose(table["upper"][:3], [*result.quantile(0.95)[:2], result.upper_limit(0.95)[2]])
     assert_allclose(result.summary(which="rates")["mean"][:3], result.rates.mean(axis=0)[:3])
     for text in ("Dirichlet(0.5)", "90%", "1 to 3", "cannot be seen"):
         assert text in str(table)
@@ -94,7 +94,7 @@ def test_ordered_bins_are_drawn_as_a_density(result):
     )
     assert_allclose(steps["truth"].get_data().values, [0.4, 0.3, 0, 0])
     assert {"stack", "cannot be seen"} <= set(steps)
-    assert_allclose(ax.lines[0].get_ydata(), result.quantile(0.975)[2])
+    assert_allclose(ax.lines[0].get_ydata(), result.upper_limit(0.975)[2])
 
 
 def test_labels_are_drawn_as_plain_text():
@@ -109,4 +109,6 @@ def test_labels_are_drawn_as_plain_text():
 def test_a_grid_is_drawn_as_an_image():
     result = fit(Bins.grid([0, 1, 2], [0, 1, 2]))
     image = drawn(result).collections[0].get_array()
-    assert_allclose(image.filled(np.nan).T.ravel(), [*result.median[:3], np.nan])
+    assert_allclose(
+        image.filled(np.nan).T.ravel(), [*result.median[:2], result.upper_limit(0.975)[2], np.nan]
+    )

@@ -26,7 +26,7 @@ def prior_predictive(
     """Draw a prior's 68% and 95% intervals, and three populations from it.
 
     It shows rates for a prior on rates, else the density on ordered bins and the fractions of
-    categories. A 2-D grid shows the median alone.
+    categories. A 2-D grid shows the median and the relative uncertainty.
 
     Parameters
     ----------

@@ -2,6 +2,7 @@
 
 from binference.results.point import PointEstimate
 from binference.results.posterior import PopulationResult
+from binference.results.rebinned import Rebinned
 from binference.results.summary import Summary
 
-__all__ = ["PointEstimate", "PopulationResult", "Summary"]
+__all__ = ["PointEstimate", "PopulationResult", "Rebinned", "Summary"]

@@ -15,6 +15,7 @@ from binference.optimize.information import missing_fraction
 from binference.priors.simplex import log_sum
 from binference.results import checks
 from binference.results.draws import PopulationDraws
+from binference.results.statistics import quantity_of
 from binference.results.summary import bin_labels
 
 
@@ -70,20 +71,34 @@ class CheckedDraws(PopulationDraws):
             The messages; empty if all is well.
         """
         sampler = self._sampler_problems(rhat_max, ess_min)
-        inputs = checks.twin_problems(self.model, rates_of(self._log_rates).mean(axis=0))
+        inputs = list(self._twins)
         found = {ConvergenceWarning: sampler, ApproximationWarning: self._approximations()}
         return checks.report(found | {InputWarning: inputs}, strict, self)
 
     def _figures(self) -> dict[str, Any]:
-        watched = np.column_stack([self._watched_bins(), *self._watched_others().values()])
-        figures = assess(self._by_chain(watched), self.info.get("n_superchains"))._asdict()
+        n_draws = len(self._log_rates)
+        if running := self.info.get("running"):  # only some of the draws were kept
+            ess = running["ess"]
+            figures = {"rhat": running["rhat"], "ess_bulk": ess, "ess_tail": ess.clip(max=n_draws)}
+        else:
+            watched = np.column_stack([self._watched_bins(), *self._watched_others().values()])
+            figures = assess(self._by_chain(watched), self.info.get("n_superchains"))._asdict()
         divergences = int(np.sum(self.stats.get("divergences", 0)))
         figures |= checks.trajectory_figures(self.stats)
         return figures | {
             "divergences": divergences,
-            "divergence_share": divergences / len(watched) / self.info.get("n_inner", 1),
+            "divergence_share": divergences / n_draws / self.info.get("n_inner", 1),
             "stuck_chains": checks.stuck_chains(self._by_chain(self._log_rates)),
         }
+
+    def _moments(self, which: str) -> tuple[Array, Array]:
+        if (running := self.info.get("running")) and quantity_of(which) == "fractions":
+            return running["mean"].copy(), running["std"].copy()
+        return super()._moments(which)
+
+    @cached_property
+    def _twins(self) -> list[str]:
+        return checks.twin_problems(self.model, rates_of(self._log_rates).mean(axis=0))
 
     def _watched_bins(self) -> Array:
         """Return the fractions, or for a bin in which they underflow, its largest log fraction."""

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from binference._types import Array
+from binference._types import Array, Matrix
 from binference.optimize.objective import Objective
 from binference.optimize.profile import profile_limit
 from binference.results import checks
+from binference.results.limits import conditional_limits
 from binference.results.point import FittedPoint
 from binference.results.posterior import PopulationResult
-from binference.results.summary import Summary
 
 _ON_BOUNDARY = 0.05  # of the replicates
 
@@ -27,14 +26,12 @@ class IndependentResult(PopulationResult):
     number of draws, and any failure to converge in ``info["failure"]``.
     """
 
-    def summary(self, level: float = 0.68, which: str = "fractions") -> Summary:
-        """Return a table of each bin's mean, spread and central interval."""
-        table = super().summary(level, which)
-        return replace(table, columns={k: v for k, v in table.columns.items() if k != "rhat"})
-
     @property
     def _ess(self) -> float:
         return float(self.info.get("ess", len(self._log_rates)))
+
+    def _mixing(self, chains: Array | None = None) -> dict[str, Array]:
+        return {"ess": np.full(self.bins.K if chains is None else chains.shape[2], self._ess)}
 
     def _figures(self) -> dict[str, Any]:
         ess = np.full(self.bins.K + len(self._watched_others()), self._ess)
@@ -79,6 +76,20 @@ class BootstrapResult(IndependentResult):
                 for k, point in self._profile_limits(float(level)).items():
                     row[k] = max(row[k], point.draws(which)[0, k])
         return quantiles
+
+    def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
+        return self.quantile(level, quantity)
+
+    def _information_ratio(self, masses: Matrix) -> Array:
+        return np.full(masses.shape[0], np.nan)
+
+    @property
+    def _concentrations(self) -> None:
+        return None
+
+    @cached_property
+    def _limit_record(self) -> dict[str, Array]:
+        return conditional_limits(self.model, np.zeros(0, int), self._log_rates, None, 0)._asdict()
 
     @cached_property
     def _limits(self) -> Array:

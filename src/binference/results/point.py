@@ -14,11 +14,12 @@ from binference.errors import ConvergenceWarning, InputWarning
 from binference.model import PopulationModel
 from binference.optimize.objective import to_logs
 from binference.results import checks, refit
-from binference.results.draws import QUANTITIES, PopulationDraws
+from binference.results.draws import PopulationDraws
 from binference.results.objects import ObjectOutputs
 from binference.results.posterior import PopulationResult
+from binference.results.statistics import quantity_of
 from binference.results.storage import Saved
-from binference.results.summary import Summary, bin_labels, input_notes
+from binference.results.summary import Summary, bin_labels, input_notes, plain_record
 
 
 class FittedPoint(PopulationDraws):
@@ -27,7 +28,8 @@ class FittedPoint(PopulationDraws):
     def __init__(
         self, model: PopulationModel, rates: Array, nuisances: dict[str, Array] | None = None
     ) -> None:
-        self.model, self.n_chains, self._entropy = model, 1, 0
+        self.model, self.bins, self.n_chains, self._entropy = model, model.bins, 1, 0
+        self.info = {}
         self.nuisances = {name: np.asarray(v)[None] for name, v in (nuisances or {}).items()}
         self._log_rates = frozen(to_logs(rates)[None])
 
@@ -116,6 +118,16 @@ class PointEstimate(ObjectOutputs, Saved):
         return {name: float(draws[0]) for name, draws in self._point.background.items()}
 
     @property
+    def outside(self) -> float:
+        """The share of the population's detections that lie beyond the bins, in guard cells."""
+        return float(self._point.outside[0])
+
+    @property
+    def corrections(self) -> list[str]:
+        """What was done to the inputs before the fit, as sentences."""
+        return list(self.info.get("corrections", ()))
+
+    @property
     def value(self) -> Array:
         """The estimate in the form that the densities of `PopulationModel` take."""
         layout, value = self.model.layout, self._point.component_draws[0]
@@ -161,8 +173,7 @@ class PointEstimate(ObjectOutputs, Saved):
         list of str
             The messages; empty if all is well.
         """
-        rates = np.exp(self._log_rates[0])
-        inputs = checks.twin_problems(self.model, rates + 1e-9)
+        rates, inputs = np.exp(self._log_rates[0]), list(self._twins)
         if not rates[: self.model.layout.size].any():
             inputs.append("The estimated total is zero, so the fractions have no meaning.")
         found = {ConvergenceWarning: self._solver_problems(kkt_max), InputWarning: inputs}
@@ -183,28 +194,46 @@ class PointEstimate(ObjectOutputs, Saved):
             "estimate": np.where(self.unconstrained, np.nan, self._point.draws(which)[0]),
             "status": np.where(self.unconstrained, "unknown", ""),
         }
-        inputs = {name: draws[0] for name, draws in self.nuisances.items()}
-        scalars = self.background | self.hyperparameters | inputs
-        others = [f"{name} = {v:.4g}" for name, v in scalars.items() if not np.ndim(v)]
-        title = f"{QUANTITIES[which].capitalize()} of the {self.info['estimator']}, {self._state()}"
-        return Summary(title, bin_labels(self.bins), columns, input_notes(self.model, others))
+        others = self._point._beside_bins | self.nuisances
+        scalars = self.hyperparameters | {name: draws[0] for name, draws in others.items()}
+        listed = [f"{name} = {v:.4g}" for name, v in scalars.items() if not np.ndim(v)]
+        title = (
+            f"{quantity_of(which).capitalize()} of the {self.info['estimator']}, {self._state()}"
+        )
+        return Summary(
+            title,
+            bin_labels(self.bins),
+            columns,
+            input_notes(self.model, listed) + self.corrections,
+        )
 
     def plot(self, which: str | None = None, *, ax: Any = None) -> Any:
         """Draw the estimate, as `PopulationResult.plot` draws a median; needs the `plot` extra."""
         which = which or ("density" if self.bins.ordered else "fractions")
-        quantiles = self._point.quantile(plotting.LEVELS, which)
         nowhere = np.zeros(self.bins.K, bool)
-        bands = plotting.Bands(quantiles, nowhere, self.unconstrained, QUANTITIES[which])
-        ax = plotting.population(self.bins, bands, {}, ax)
-        if ax.get_legend() is not None:  # it names intervals, and an estimate has none
-            ax.get_legend().remove()
-        return ax
+        bands = plotting.Bands(
+            self._point.draws(which), nowhere, self.unconstrained, quantity_of(which)
+        )
+        return plotting.population(self.bins, bands, {}, ax)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the estimate and its record as plain values and arrays."""
+        names = ["method", "rho", "selected", "unconstrained", "background", "hyperparameters"]
+        names += ["kkt_gap", "n_iter", "converged", "info"]
+        return plain_record(self, names + ["rates", "total"] * self._point._has_rates)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
     def __repr__(self) -> str:
         return (
             f"PointEstimate({self.model.likelihoods.N} objects, {self.bins.K} bins, "
             f"{self.info['estimator']}, {self._state()})"
         )
+
+    @cached_property
+    def _twins(self) -> list[str]:
+        return checks.twin_problems(self.model, np.exp(self._log_rates[0]) + 1e-9)
 
     def _component_rates(self) -> Array:
         return self._point._component_rates()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,19 @@ import numpy as np
 from binference import plotting
 from binference._checks import frozen
 from binference._types import Array, Seed
+from binference.convergence import assess
 from binference.model import PopulationModel
-from binference.results.chains import CheckedDraws
-from binference.results.draws import QUANTITIES
 from binference.results.evidence import Evidence
 from binference.results.external import external_log_rates
 from binference.results.objects import ObjectOutputs
+from binference.results.rebinned import Regrouping
+from binference.results.refitted import Refitted
+from binference.results.scarce import ScarceBins
 from binference.results.storage import Saved
-from binference.results.summary import Summary, bin_labels, input_notes
+from binference.results.summary import input_notes, plain_record
 
 
-class PopulationResult(CheckedDraws, ObjectOutputs, Saved, Evidence):
+class PopulationResult(Refitted, ScarceBins, Regrouping, ObjectOutputs, Saved, Evidence):
     """Draws from the posterior of the population, and what follows from them.
 
     `infer` and the samplers return one.
@@ -106,66 +107,44 @@ class PopulationResult(CheckedDraws, ObjectOutputs, Saved, Evidence):
         log_rates = external_log_rates(model, samples)
         return PopulationResult(model, log_rates, method="external", rng=rng)
 
-    def summary(self, level: float = 0.68, which: str = "fractions") -> Summary:
-        """Return a table of each bin's mean, spread, central interval and diagnostics.
+    @property
+    def corrections(self) -> list[str]:
+        """What was done to the inputs before the fit, as sentences."""
+        return list(self.info.get("corrections", ()))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return copies of the draws and of the record of the fit, as plain values and arrays.
 
         Examples
         --------
         >>> from binference import Likelihoods, infer
-        >>> table = infer(Likelihoods(np.eye(3)[:2], weights=[30, 70]), rng=0).summary()
-        >>> table["status"].tolist()
-        ['', '', 'limit']
+        >>> record = infer(Likelihoods(np.eye(2), weights=[30, 70]), rng=0).to_dict()
+        >>> record["bins"], record["samples"].shape[1]
+        ([0, 1], 2)
         """
-        draws, (lower, upper) = self.draws(which), self.interval(level, which=which)
-        figures, n_bins = self.diagnostics, self.bins.K
-        numbers = {
-            "mean": draws.mean(axis=0),
-            "std": draws.std(axis=0),
-            "lower": lower,
-            "median": np.median(draws, axis=0),
-            "upper": upper,
-            "rhat": figures["rhat"][:n_bins],
-            "ess": np.minimum(figures["ess_bulk"], figures["ess_tail"])[:n_bins],
-        }
-        columns = {name: np.where(self.unconstrained, np.nan, v) for name, v in numbers.items()}
-        columns["status"] = np.select([self.unconstrained, self._limits], ["unknown", "limit"], "")
-        title = self._title(f"{QUANTITIES[which]} with {100 * level:g}% intervals")
-        return Summary(title, bin_labels(self.bins), columns, self._notes())
+        names = ["method", "approximate", "n_chains", "samples", "selected", "unconstrained"]
+        names += ["background", "hyperparameters", "nuisances", "diagnostics", "stats", "info"]
+        return plain_record(self, names + ["rates", "total"] * self._has_rates)
 
-    def plot(
-        self, which: str | None = None, *, ax: Any = None, stack: bool = False, truth: Any = None
-    ) -> Any:
-        """Draw the population with its 68% and 95% intervals; needs the `plot` extra.
+    def plot_individual(self, i: int, *, ax: Any = None) -> Any:
+        """Draw the object at position `i`: its likelihood, and its posterior in this population.
 
-        Bins that may be empty are drawn as upper limits, and bins that cannot be seen are hatched.
-
-        Parameters
-        ----------
-        which : str, optional
-            By default the density on ordered bins, and the fractions of categories.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default, a new figure.
-        stack : bool
-            Whether to add the stacked likelihoods, for comparison.
-        truth : array_like of shape (K,) or mapping, optional
-            The true fractions (for "rates", the true rates), to add.
+        Both are normalised over the bins. On a 2-D grid they are two images, for which `ax` is a
+        pair. Needs the `plot` extra.
 
         Returns
         -------
-        matplotlib.axes.Axes
+        matplotlib.axes.Axes, or a pair of them
         """
-        which = which or ("density" if self.bins.ordered else "fractions")
-        quantiles = self.quantile(plotting.LEVELS, which)
-        quantity, data = QUANTITIES[which], self.model.likelihoods
-        overlays = {}
-        if stack:
-            overlays["stack"] = data.stack() * (data.W if quantity == "rates" else 1)
-        if truth is not None:
-            overlays["truth"] = self.bins.per_bin(truth, "truth")
-        if quantity == "density":
-            overlays = {name: masses / self.bins.volumes for name, masses in overlays.items()}
-        bands = plotting.Bands(quantiles, self._limits, self.unconstrained, quantity)
-        return plotting.population(self.bins, bands, overlays, ax)
+        one = self.model.likelihoods.subset([i])
+        basis, name = one.basis, f"object {one.ids[0]}"
+        areas = basis.piece_weight * basis.areas[basis.piece_component]
+        likelihood = np.bincount(basis.piece_bin, one.toarray()[0, : len(areas)] * areas)
+        posterior = self.assignment_probabilities([i])[0]
+        if self.background:
+            name += f" (background with probability {max(1 - posterior.sum(), 0):.2f})"
+        masses = {"likelihood": likelihood, "posterior": posterior, "population": self.mean}
+        return plotting.individual(self.bins, masses, name, ax)
 
     def __repr__(self) -> str:
         return (
@@ -184,22 +163,37 @@ class PopulationResult(CheckedDraws, ObjectOutputs, Saved, Evidence):
         state = "converged" if self.converged else "NOT CONVERGED"
         return f"R-hat {figures['rhat'].max():.3f}, ESS {ess:.0f}, {state}"
 
-    @cached_property
-    def _limits(self) -> Array:
-        """The bins that probably hold no object, or whose posterior piles up at zero."""
-        mean, spread = self.mean, self.std
-        empty = (self._expected_counts() < 0.5) & (mean < 3 * spread)
-        return (empty | (mean < 0.95 * spread)) & ~self.unconstrained
+    def _mixing(self, chains: Array | None = None) -> dict[str, Array]:
+        """Return the table's columns on the bins' chains, or on other `chains` from this fit."""
+        figures, n = self.diagnostics, self.bins.K
+        if chains is not None:
+            figures, n = assess(chains, self.info.get("n_superchains"))._asdict(), chains.shape[2]
+        ess = np.minimum(figures["ess_bulk"], figures["ess_tail"])
+        return {"rhat": figures["rhat"][:n], "ess": ess[:n]}
+
+    def _stack(self, quantity: str) -> Array:
+        data = self.model.likelihoods
+        return data.stack() * (data.W if quantity == "rates" else 1)
+
+    def _traces(self) -> dict[str, Array]:
+        return {name: self._by_chain(draws) for name, draws in self._watched_others().items()}
 
     def _notes(self) -> list[str]:
         others = [
             f"{name} = {draws.mean():.4g} +- {draws.std():.2g}"
-            for name, draws in (self.background | self.hyperparameters | self.nuisances).items()
+            for name, draws in (self._beside_bins | self.hyperparameters | self.nuisances).items()
             if draws.ndim == 1
         ]
-        notes = ["limit: the bin may be empty, so read its upper end alone."]
-        notes = notes * bool(self._limits.any()) + input_notes(self.model, others)
-        if self.model.likelihoods.fractional:
+        notes = input_notes(self.model, others) + self.corrections
+        if running := self.info.get("running"):
+            notes.append(
+                f"The fractions' means and s.d. use all {running['n_draws']} draws; the rest uses "
+                f"the {len(self._log_rates)} that were kept."
+            )
+        found = self._conditional_limits if self._limits.any() else None
+        if found and (rough := self._limits[found.bins[found.rough]].sum()):
+            notes.append(f"{rough} limits are rough here; upper_limit() fits those bins again.")
+        if self.model.likelihoods.fractional and not self.info.get("own_total"):
             notes.append("The weights are fractional, so this is a pseudo-posterior.")
         if not self.converged:
             notes.append("NOT CONVERGED: see check().")

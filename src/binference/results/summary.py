@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from binference._optional import require
 from binference._types import Array
 from binference.bins import Bins
 from binference.model import PopulationModel
+from binference.plotting.style import label_text
 
 _MAX_LINES = 60
 
@@ -27,8 +29,9 @@ class Summary:
         The category, or the range of the bin.
     columns : dict of str to ndarray
         ``mean``, ``std``, ``lower``, ``median`` and ``upper`` are NaN where ``status`` is
-        "unknown": the bin cannot be seen. Where it is "limit", the bin may well be empty, and only
-        the upper end of its interval has meaning.
+        "unknown": the bin cannot be seen. Where it is "limit", the bin may well be empty, and
+        ``upper`` is its `upper_limit`. Where it is "partial", only the part that can be seen is
+        counted.
     notes : sequence of str
         Lines to print below the table.
     """
@@ -48,22 +51,41 @@ class Summary:
     def to_pandas(self) -> Any:
         """Return a DataFrame indexed by bin; needs the `pandas` extra."""
         pandas = require("pandas", "pandas")
-        return pandas.DataFrame(self.columns, index=pandas.Index(self.labels, name="bin"))
+        index = pandas.Index(self.labels)  # nested units make one of several levels
+        index = index.rename("bin") if index.nlevels == 1 else index
+        return pandas.DataFrame(self.columns, index=index)
 
     def __str__(self) -> str:
-        return self._text(range(len(self.labels)))
+        return self._text(self._cells(short=False))
 
     def __repr__(self) -> str:
-        n, half = len(self.labels), _MAX_LINES // 2
+        return self._text(self._cells(short=True))
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        head, *body = zip(*self._cells(short=True), strict=True)
+        rows = [
+            "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for tag, row in [("th", head), *(("td", row) for row in body)]
+        ]
+        notes = "".join(f"<br><small>{escape(note)}</small>" for note in self.notes)
+        # Notebooks would typeset whatever lies between two dollar signs, but for these classes.
         return (
-            str(self) if n <= _MAX_LINES else self._text([*range(half), None, *range(n - half, n)])
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b><table>'
+            f"<thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>{notes}</div>"
         )
 
-    def _text(self, rows: Sequence[int | None]) -> str:
-        cells = [
+    def _cells(self, short: bool) -> list[list[str]]:
+        """Return each column's name and entries, if `short` without the middle of a long table."""
+        n, half = len(self.labels), _MAX_LINES // 2
+        rows = [*range(half), None, *range(n - half, n)] if short and n > _MAX_LINES else range(n)
+        return [
             [name, *("..." if k is None else _cell(name, column[k]) for k in rows)]
             for name, column in self.to_dict().items()
         ]
+
+    def _text(self, cells: list[list[str]]) -> str:
         widths = [max(map(len, column)) for column in cells]
         lines = [
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
@@ -93,8 +115,16 @@ def input_notes(model: PopulationModel, others: list[str]) -> list[str]:
     return [note for note, applies in notes.items() if applies]
 
 
+def plain_record(result: Any, names: Sequence[str]) -> dict[str, Any]:
+    """Return the labels of a result's bins, its prior as text, and copies of some attributes."""
+    record = {"bins": bin_labels(result.bins), "prior": repr(result.prior)}
+    return record | {name: deepcopy(getattr(result, name)) for name in names}
+
+
 def _cell(column: str, value: Any) -> str:
-    if column == "bin" or not isinstance(value, float):
+    if column == "bin":
+        return label_text(value)
+    if not isinstance(value, float):
         return str(value)
     if np.isnan(value):
         return "-"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from binference._checks import as_count
+from binference._checks import as_count, as_float
 from binference._labels import axis_labels, first_labels, plain_labels
 from binference._types import Array, Matrix
 from binference.bins import Bins
@@ -26,7 +26,7 @@ class Units(NamedTuple):
     bins : Bins
         The units: categories, or coarser ordered bins.
     index : ndarray of int of shape (K,)
-        The unit of each bin.
+        The unit of each bin; -1 for those outside a slice.
     """
 
     bins: Bins
@@ -35,8 +35,8 @@ class Units(NamedTuple):
     @property
     def matrix(self) -> Matrix:
         """The sparse (K, units) matrix that sums bins into units: ``values @ matrix``."""
-        rows = np.arange(len(self.index))
-        return sparse.csr_array((np.ones(len(rows)), (rows, self.index)), (len(rows), self.bins.K))
+        rows, shape = np.flatnonzero(self.index >= 0), (len(self.index), self.bins.K)
+        return sparse.csr_array((np.ones(len(rows)), (rows, self.index[rows])), shape)
 
 
 def read_units(bins: Bins, groups: Any, depth: int | None = None, name: str = "groups") -> Units:
@@ -62,6 +62,50 @@ def read_units(bins: Bins, groups: Any, depth: int | None = None, name: str = "g
     number = {unit: u for u, unit in enumerate(units)}
     labels = [unit[0] for unit in units] if max(map(len, units)) == 1 else units
     return Units(Bins.categories(labels), np.array([number[path[:depth]] for path in paths]))
+
+
+def along_axes(bins: Bins, axes: Iterable[int | str], kept: Array) -> Units:
+    """Return the grid of some `axes`, into which the `kept` bins are summed."""
+    numbers = [_axis(bins, axis) for axis in axes]
+    if not numbers or len(set(numbers)) < len(numbers):
+        raise ValueError(f"At least one axis of {bins} must be kept, and each only once.")
+    where = tuple(bins.axis_index[axis] for axis in numbers)
+    mask = np.zeros([bins.shape[axis] for axis in numbers], bool)
+    mask[tuple(index[kept] for index in where)] = True
+    edges, measures, names = (
+        [each[axis] for axis in numbers] for each in (bins.edges, bins.measures, bins.names)
+    )
+    grid = Bins.grid(*edges, measure=measures, mask=mask, names=names)
+    return Units(grid, np.where(kept, grid.unflatten(np.arange(grid.K), -1)[where], -1))
+
+
+def sliced(bins: Bins, given: Mapping[int | str, Any]) -> Units:
+    """Return the other axes of a grid, where those in `given` have a value or lie in a range."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"given must map axes to values, as {{0: 1.5}} does, not {given!r:.60}.")
+    kept, fixed = np.ones(bins.K, bool), [_axis(bins, axis) for axis in given]
+    for axis, (key, value) in zip(fixed, given.items(), strict=True):
+        line, value = Bins(bins.edges[axis]), as_float(value, "given")
+        if not value.ndim:
+            inside = np.arange(line.K) == line.index(value)
+        elif value.shape == (2,) and _among(value, line.edges[0]):
+            inside = (line.centers > value.min()) & (line.centers < value.max())
+        else:
+            raise ValueError(
+                f"given[{key!r}] must be one value or two edges of {line}, not {value}."
+            )
+        kept &= inside[bins.axis_index[axis]]
+    if not kept.any():
+        raise ValueError(f"given={given!r} picks no bin of {bins}.")
+    return along_axes(bins, [axis for axis in range(bins.ndim) if axis not in fixed], kept)
+
+
+def _axis(bins: Bins, axis: int | str) -> int:
+    bins.require_ordered("A marginal or conditional")
+    known: Any = bins.names if isinstance(axis, str) else range(bins.ndim)
+    if axis not in known:
+        raise ValueError(f"{bins} has no axis {axis!r}. Give its name, or its number from 0.")
+    return int(known.index(axis))
 
 
 def _is_collection(value: Any) -> bool:

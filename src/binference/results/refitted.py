@@ -1,0 +1,120 @@
+"""The outputs of a posterior that go back to the model: its mode, its density, other bases."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from binference._checks import frozen
+from binference._types import Array, Seed
+from binference.bins import Basis
+from binference.priors.kernel import KernelPrior
+from binference.priors.simplex import log_sum
+from binference.results import refit
+from binference.results.chains import CheckedDraws
+from binference.results.checks import TARGET_ESS
+from binference.results.limits import concentrations
+
+if TYPE_CHECKING:
+    from binference.results.point import PointEstimate
+    from binference.results.posterior import PopulationResult
+
+_BATCH = 256
+
+
+class BinningBias(NamedTuple):
+    """What changes when the population need not be flat within its bins.
+
+    Attributes
+    ----------
+    shift : ndarray of shape (K,)
+        The change in each mean fraction, in standard deviations of the original fit.
+    error : ndarray of shape (K,)
+        Its Monte Carlo standard error.
+    linear : PopulationResult
+        The fit with linear components.
+    """
+
+    shift: Array
+    error: Array
+    linear: PopulationResult
+
+
+class Refitted(CheckedDraws):
+    """The outputs that need the rows again."""
+
+    @cached_property
+    def best(self) -> PointEstimate:
+        """The mode of the posterior in unconstrained coordinates, found on first use.
+
+        Unlike the maximum of the likelihood it leaves no bin at zero, so it can explain any new
+        object. It has every per-object output, as in ``result.best.assignment_probabilities()``.
+
+        Examples
+        --------
+        >>> from binference import Dirichlet, Likelihoods, infer
+        >>> infer(Likelihoods(np.eye(2)[:1], weights=[8]), Dirichlet(1), rng=0).best.rho.round(3)
+        array([0.9, 0.1])
+        """
+        estimate: PointEstimate = refit.engine("MAP")(self.model, space="unconstrained").run()
+        estimate.info["corrections"] = self.info.get("corrections", [])
+        return estimate
+
+    @cached_property
+    def log_density_unconstrained(self) -> Array:
+        """`PopulationModel.log_density_unconstrained` at each draw, of shape (n_draws,)."""
+        model, prior = self.model, self.model.bound_prior
+        if model.uncertain or not prior.has_density:
+            raise ValueError(
+                "The draws do not keep the unconstrained coordinates of hyperparameters or of "
+                "uncertain inputs. For their likelihood, use model.log_likelihood(...)."
+            )
+        size, logs = model.layout.size, self._log_rates
+        own = (
+            self._log_fractions if prior.kind == "fractions" else model.layout.log_components(logs)
+        )
+        # Under a thin prior the values themselves would underflow.
+        x = (
+            prior._from_logs(own)
+            if isinstance(prior, KernelPrior)
+            else prior.init_from_value(np.exp(own))
+        )
+        total = [log_sum(logs[:, :size])] * (model.has_total and prior.kind == "fractions")
+        batches = np.split(np.hstack([x, *total, logs[:, size:]]), range(_BATCH, len(x), _BATCH))
+        return frozen(np.concatenate([model.log_density_unconstrained(x) for x in batches]))
+
+    def binning_bias(self, rng: Seed = None, *, target_ess: float = TARGET_ESS) -> BinningBias:
+        """Fit again with a density that is linear within each bin, and say how far each bin moves.
+
+        A shift of more than about half a standard deviation means that the bins are too wide for
+        the errors: use finer ones and `rebin`, or a `Basis`. The input must say what happens
+        within the bins, which a table does not.
+
+        Parameters
+        ----------
+        rng : int or numpy.random.Generator, optional
+        target_ess : float
+            Of the new fit. The error of a shift is about ``sqrt(2 / target_ess)``.
+
+        Examples
+        --------
+        >>> from binference import Bins, Likelihoods, infer
+        >>> x = np.linspace(0.1, 0.9, 40)
+        >>> result = infer(Likelihoods.from_gaussian(x, 0.01, Bins([0, 0.5, 1])), rng=0)
+        >>> bool(abs(result.binning_bias(rng=0).shift).max() < 0.5)
+        True
+        """
+        model, alpha = self.model, concentrations(self.model)
+        self.bins.require_ordered("binning_bias()")
+        if model.basis.order:
+            raise ValueError("This fit is linear within its bins already: fit with plain Bins.")
+        rows = model.likelihoods.on_basis(Basis(self.bins, 1, model.basis.resolution))
+        prior = model.prior if alpha is None else refit.with_concentrations(model, alpha)
+        linear = refit.fit_again(model, rows, prior, rng, target_ess=target_ess)
+        variance = sum(
+            fit.std**2 / fit.diagnostics["ess_bulk"][: self.bins.K] for fit in (self, linear)
+        )
+        unit = np.where((self.std > 0) & ~model.layout.unconstrained, self.std, np.nan)
+        return BinningBias((linear.mean - self.mean) / unit, np.sqrt(variance) / unit, linear)

@@ -1,0 +1,95 @@
+"""What a posterior says about the bins that hold few objects or none."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from binference._types import Array, Matrix
+from binference.model.coordinates import rates_of
+from binference.results import limits
+from binference.results.draws import PopulationDraws
+from binference.results.refit import fit_again, with_concentrations
+from binference.results.report import Report
+from binference.results.support import information_ratio
+from binference.rows import passes
+
+_MILD = 0.8  # the relative ESS above which the draws are simply reweighted
+_BUDGET = 100_000  # draws times bins, where there are very many
+_FEW = 10  # objects; a prior with no concentrations may hold down a bin with fewer
+
+
+class ScarceBins(PopulationDraws, Report):
+    """The limits and the support of a posterior's own bins."""
+
+    def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
+        found, upper = self._conditional_limits, self._reweighted_limit(level, quantity, _MILD)
+        upper[found.bins] = np.maximum(upper[found.bins], found.at(level, quantity))
+        for k in found.bins[found.rough] if refit else ():
+            upper[k] = np.quantile(self._refitted_draws(k)[quantity], level)
+        return upper
+
+    def _information_ratio(self, masses: Matrix) -> Array:
+        return information_ratio(self.model.bound_prior, self._log_fractions, masses, self._entropy)
+
+    @property
+    def _masses(self) -> Matrix:
+        return self.model.layout.masses
+
+    @property
+    def _concentrations(self) -> Array | None:
+        return limits.concentrations(self.model)
+
+    @property
+    def _tilted_draws(self) -> Array:
+        on_rates = self.model.bound_prior.kind == "rates" and self._has_rates
+        return self.rates if on_rates else self.samples
+
+    @cached_property
+    def _occupancy(self) -> Array:
+        layout, logs = self.model.layout, self._log_rates[self._evenly(32)]
+        if not self.model.has_total:
+            logs = logs - logs.max(axis=1, keepdims=True)
+        columns = layout.design(rates_of(logs))
+        counts = columns * self.model.term.rows.sum(passes.slope, columns)
+        return np.asarray(counts.mean(axis=0) @ layout.groups)[: self.bins.K]
+
+    @property
+    def _conditional_limits(self) -> limits.Limits:
+        return limits.Limits(**self._limit_record)
+
+    @cached_property
+    def _limit_record(self) -> dict[str, Array]:
+        """The fields of the `Limits`, which a saved result keeps in place of the rows."""
+        alpha, efficiency = self._concentrations, self._efficiency
+        if alpha is None:
+            scarce = (self._occupancy < _FEW) | self._limits
+        else:
+            scarce = limits.tilted(self._tilted_draws, np.maximum(1 - alpha, 0))[1] < _MILD
+            scarce &= alpha < 1
+        bins = np.flatnonzero(scarce & ~self.unconstrained)
+        picks = self._evenly(int(np.clip(_BUDGET // (len(bins) + 1), 32, 256)))
+        efficiency = None if efficiency is None else efficiency[picks]
+        logs = self._log_rates[picks]
+        return limits.conditional_limits(
+            self.model, bins, logs, efficiency, self._entropy
+        )._asdict()
+
+    @cached_property
+    def _refits(self) -> dict[int, dict[str, Array]]:
+        return {}
+
+    def _refitted_draws(self, k: int) -> dict[str, Array]:
+        """Return the draws of bin `k` from a fit in which its concentration is one."""
+        if k not in self._refits:
+            model, alpha = self.model, np.array(self._concentrations)
+            alpha[k] = 1
+            prior = with_concentrations(model, alpha)
+            other = fit_again(model, model.likelihoods, prior, self._entropy + int(k))
+            names = [name for name in limits.TABULATED if name != "rates" or self._has_rates]
+            self._refits[k] = {name: other.draws(name)[:, k].copy() for name in names}
+        return self._refits[k]
+
+    def _evenly(self, n: int) -> Array:
+        return ((np.arange(n) + 0.5) * len(self._log_rates) / n).astype(int)

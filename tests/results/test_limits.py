@@ -1,0 +1,116 @@
+"""Upper limits, against closed forms and quadrature."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from binference import (
+    Background,
+    Basis,
+    Bins,
+    Dirichlet,
+    GammaRates,
+    Likelihoods,
+    LogisticRandomWalk,
+    PolyaTree,
+    PopulationModel,
+    PopulationResult,
+    Selection,
+    infer,
+)
+
+# Rates are tabulated to 1%, and the 256 draws that are used leave under 1% more in these cases.
+RTOL = 0.03
+N_DRAWS = 20_000
+COUNTS = np.array([400, 3, 1, 0, 0])
+
+
+def exact_fit(prior, draws, **options):
+    rows = Likelihoods(np.eye(5), weights=COUNTS, **options)
+    return PopulationResult.from_samples(PopulationModel(rows, prior), draws, rng=0)
+
+
+def weighted_quantile(values, weights, level):
+    return np.quantile(values.ravel(), level, weights=weights.ravel(), method="inverted_cdf")
+
+
+@pytest.mark.parametrize("alpha", [0.001, 0.1, 0.6, 1])
+@pytest.mark.parametrize("level", [0.68, 0.95])
+def test_exact_counts_give_the_beta_limit(alpha, level, rng):
+    result = exact_fit(Dirichlet(alpha), rng.dirichlet(COUNTS + alpha, N_DRAWS))
+    exact = stats.beta(COUNTS + 1, COUNTS.sum() - COUNTS + 4 * alpha).ppf(level)
+    assert_allclose(result.upper_limit(level), exact, rtol=RTOL)
+    assert_allclose(result.upper_limit(level, "selected"), exact, rtol=RTOL)
+    assert (result.quantile(level)[-1] < (1 - RTOL) * exact[-1]) == (alpha < 1)
+
+
+def test_limits_on_rates_follow_the_selection_and_the_prior(rng):
+    seen, rate = np.array([0.9, 0.5, 0.2, 0.01, 1]), 0.05
+    draws = rng.gamma(COUNTS + 0.02, 1 / (seen + rate), (N_DRAWS, 5))
+    result = exact_fit(GammaRates(0.02, rate), draws, selection=Selection(seen, "on_truth"))
+    exact = stats.gamma(COUNTS + 1, scale=1 / (seen + rate)).ppf(0.95)
+    assert_allclose(result.upper_limit(which="rates"), exact, rtol=RTOL)
+
+
+@pytest.mark.parametrize("seen", [0.3, 1e-3])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_fraction_under_selection_and_overlap_matches_quadrature(seen, sparse):
+    values, weights = np.array([[1, 0.01], [1, 0.5], [0.02, 1]]), np.array([60, 8, 1])
+    rows = Likelihoods(values, weights=weights, selection=Selection([1, seen], "on_truth"))
+    rows = rows.to_sparse() if sparse else rows
+    result = infer(rows, Dirichlet([2, 0.05]), rng=0, target_ess=1000)
+    rho = (np.arange(20_000) + 0.5) / 20_000
+    detected = np.array([1 - rho, seen * rho])
+    density = np.exp(weights @ np.log(values @ detected / detected.sum(axis=0))) * (1 - rho)
+    assert_allclose(result.upper_limit()[1], weighted_quantile(rho, density, 0.95), rtol=RTOL)
+
+
+@pytest.mark.parametrize("n", [0, 6])
+def test_a_known_background_gives_the_limit_of_a_counting_experiment(n):
+    background = Background([0, 1], fixed=4)
+    rows = Likelihoods(np.eye(2), weights=[50, n], background=background)
+    limit = infer(rows, GammaRates(0.02, 0), rng=0).upper_limit(0.9, "rates")[1]
+    # Helene (1983): the Poisson tail with the signal, over that without it.
+    assert_allclose(stats.poisson.cdf(n, limit + 4) / stats.poisson.cdf(n, 4), 0.1, rtol=2 * RTOL)
+
+
+def test_a_bin_that_trades_off_is_fitted_again():
+    twins = Likelihoods([[1, 0, 0], [0, 1, 1]], weights=[2000, 2000])
+    result = infer(twins, Dirichlet([1, 5, 0.05]), rng=0)
+    exact = 0.5 * stats.beta(1, 5).ppf(0.95)
+    # The 95% quantile of Beta(1, 5) from 400 draws has a relative error of 5%.
+    assert_allclose(result.upper_limit()[2], exact, rtol=0.2)
+    assert result.quantile(0.95)[2] < 0.5 * exact
+
+
+@pytest.mark.parametrize(
+    ("prior", "order"), [(LogisticRandomWalk(), 0), (PolyaTree(), 0), (None, 0), (None, 1)]
+)
+def test_no_prior_takes_an_empty_bin_below_three_objects(prior, order):
+    bins = Basis(Bins.linear(0, 8, 8), order)
+    rows = Likelihoods.from_gaussian(np.linspace(0.5, 2.5, 60), 0.2, bins)
+    result = infer(rows, prior, rng=0, n_samples=40, check=False)
+    limits = result.upper_limit(which="rates")
+    # A prior on fractions shares the 60 objects with at most one pseudo-object for each bin.
+    assert (limits[-3:] > 60 * stats.beta(1, 67).ppf(0.95)).all()
+    assert (limits >= result.quantile(0.95, "rates") * (1 - RTOL)).all()
+
+
+def test_without_objects_the_limit_is_that_of_the_prior(rng):
+    with pytest.warns(UserWarning, match="no objects"):
+        model = PopulationModel(Likelihoods(np.zeros((0, 30))), Dirichlet(0.2))
+    result = PopulationResult.from_samples(model, rng.dirichlet([0.2] * 30, 500), rng=0)
+    assert_allclose(result.upper_limit().mean(), stats.beta(1, 5.8).ppf(0.95), rtol=RTOL)
+
+
+def test_a_unit_has_one_pseudo_object_however_many_bins_it_holds(rng):
+    result = exact_fit(Dirichlet(0.01), rng.dirichlet(COUNTS + 0.01, N_DRAWS))
+    limits = result.rebin(["many", "few", "few", "none", "none"]).upper_limit()
+    assert_allclose(limits[1:], stats.beta([5, 1], [400, 404]).ppf(0.95), rtol=RTOL)
+
+
+def test_one_bin_and_unseen_bins():
+    assert infer(Likelihoods([[1.0]]), Dirichlet(0.1), rng=0).upper_limit().tolist() == [1]
+    rows = Likelihoods([[1, 0, 0]], weights=[9], selection=Selection([1, 0, 1], "on_truth"))
+    assert np.isnan(infer(rows, rng=0).upper_limit()).tolist() == [False, True, False]
