@@ -9,15 +9,16 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from binference._checks import SHOWN, first_entries, frozen
+from binference._checks import SHOWN, frozen
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.errors import warn
 from binference.inputs.background import Background
 from binference.inputs.columns import append_columns, divide_columns, take_rows
-from binference.inputs.objects import as_ids, as_weights, positions_of
+from binference.inputs.objects import as_ids, as_weights, first_positions, positions_of
 from binference.inputs.selection import Selection
 from binference.inputs.source import Converted, Convertible, Source
+from binference.rows.recipe import Recipe
 from binference.rows.store import Block, Rows
 
 
@@ -31,15 +32,21 @@ class Catalogue(Convertible):
     rows: Rows
 
     @classmethod
+    def _blank(cls, lazy: bool) -> Self:
+        """Return an empty object of the class that serves rows in memory, or lazy ones."""
+        raise NotImplementedError
+
+    @classmethod
     def _from_converted(cls, converted: Converted, bins: Bins | Basis, **options: Any) -> Self:
-        selection = _pop_selection(options)
-        return cls.__new__(cls)._fill(converted, Basis.coerce(bins), selection=selection, **options)
+        selection, new = _pop_selection(options), cls._blank(isinstance(converted, Recipe))
+        return new._fill(converted, Basis.coerce(bins), selection=selection, **options)
 
     @classmethod
     def _from_source(cls, source: Source, bins: Bins | Basis, **options: Any) -> Self:
         basis, selection = Basis.coerce(bins), _pop_selection(options)
-        converted = _convert(source, basis, selection)
-        return cls.__new__(cls)._fill(converted, basis, source, selection=selection, **options)
+        converted = convert(source, basis, selection)
+        new = cls._blank(isinstance(converted, Recipe))
+        return new._fill(converted, basis, source, selection=selection, **options)
 
     @property
     def values(self) -> Matrix:
@@ -50,6 +57,11 @@ class Catalogue(Convertible):
     def log_scale(self) -> Array:
         """The log of what each row was divided by."""
         return self._converted.log_scale
+
+    @property
+    def total_log_scale(self) -> float:
+        """The sum of `log_scale` over the objects."""
+        return float(self.weights @ self.log_scale)
 
     @property
     def bins(self) -> Bins:
@@ -68,6 +80,11 @@ class Catalogue(Convertible):
         return {**self._converted.meta, **self._converted.per_object, "dropped_ids": self._dropped}
 
     @property
+    def amendments(self) -> dict[str, Any]:
+        """What the corrections of `infer` have done to the rows, as plain data."""
+        return self._converted.meta.get("amendments", {})
+
+    @property
     def fractional(self) -> bool:
         """Whether any weight is not a whole number."""
         return bool(np.any(self.weights != np.rint(self.weights)))
@@ -75,7 +92,7 @@ class Catalogue(Convertible):
     @property
     def N(self) -> int:
         """The number of rows."""
-        return len(self.weights)
+        return len(self._converted.log_scale)
 
     @property
     def K(self) -> int:
@@ -90,7 +107,7 @@ class Catalogue(Convertible):
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of `values`, which is (N, K) without a finer basis or a background."""
-        return self.values.shape
+        return self.N, self._converted.values.shape[1]
 
     @property
     def nnz(self) -> int:
@@ -123,17 +140,27 @@ class Catalogue(Convertible):
         fractional_weights: bool = False,
         ids: Any = None,
     ) -> Self:
-        n = len(converted.log_scale)
-        self._converted, self.basis, self.source = converted, basis, source
+        self.basis, self.source = basis, source
         self.selection, self._drop_empty = selection, drop_empty
         self._integrates_selection = source is not None and self._truth_function is not None
-        self._labelled = ids is not None
-        self.ids = np.arange(n) if ids is None else as_ids(ids, n)
-        self._dropped = self.ids[:0]
-        self.weights = as_weights(weights, n, self._labels, fractional_weights)
+        self._labelled, self.id_names = ids is not None, getattr(ids, "names", None)
+        n = len(converted if isinstance(converted, Recipe) else converted.log_scale)
+        self._start(converted, None if ids is None else as_ids(ids, n))
+        self._dropped = self._ids_at(np.empty(0, np.intp))
+        self._set_weights(weights, fractional_weights)
         self.backgrounds: tuple[Background, ...] = ()
         self._add_backgrounds(background)
         return self._pruned()
+
+    def _start(self, converted: Converted, ids: Array | None) -> None:
+        self._converted = converted
+        self.ids = np.arange(len(converted.log_scale)) if ids is None else ids
+
+    def _ids_at(self, positions: Array) -> Array:
+        return self.ids[positions]
+
+    def _set_weights(self, weights: Any, allow_fractions: bool) -> None:
+        self.weights = as_weights(weights, self.N, self._labels, allow_fractions)
 
     def _add_backgrounds(self, background: Background | Sequence[Background] | None) -> None:
         if background is None:
@@ -147,8 +174,11 @@ class Catalogue(Convertible):
         if len(set(names)) < len(names):
             raise ValueError(f"The backgrounds {names} share a name. Give each its own name=.")
         if checked:
-            columns = np.column_stack([self._background_column(part) for part in checked])
-            self._converted = append_columns(self._converted, columns)
+            self._append(checked)
+
+    def _append(self, backgrounds: Sequence[Background]) -> None:
+        columns = np.column_stack([self._background_column(part) for part in backgrounds])
+        self._converted = append_columns(self._converted, columns)
 
     def _background_column(self, background: Background) -> Array:
         name, logs = f"background {background.name!r}", background.log_likelihood
@@ -162,7 +192,7 @@ class Catalogue(Convertible):
 
     def _convert_again(self, basis: Basis) -> None:
         assert self.source is not None
-        converted = _convert(self.source, basis, self.selection)
+        converted = convert(self.source, basis, self.selection)
         if self.backgrounds:
             columns = self.values[:, self.basis.n_pieces :]
             with np.errstate(divide="ignore"):
@@ -179,12 +209,15 @@ class Catalogue(Convertible):
     def _pruned(self) -> Self:
         """Remove rows of weight zero, and drop or refuse those that no population can explain."""
         used, empty = self.weights > 0, ~np.isfinite(self.log_scale)
-        hint = self._converted.empty_hint or "Their rows are all zero, or have a missing value."
-        used &= ~self._report(empty & used, hint)
-        if self.selection is not None:
-            self._check_background_scale(self.selection)
-            hint = "They can only lie where the selection is zero, and yet they were detected."
-            used &= ~self._report(self._undetectable(self.selection) & used, hint)
+        self._report_empty(np.flatnonzero(empty & used))
+        used &= ~empty
+        rows = Rows(self.values, self.weights)
+        tallied = self.selection is not None and self.selection.tallied
+        visible = self._visible(rows.sum(_column_sums) > 0 if tallied else None)
+        if not visible.all():
+            undetectable = rows.stack(_product, visible) == 0
+            self._report_undetectable(np.flatnonzero(undetectable & used))
+            used &= ~undetectable
         if not used.all():
             self._keep(np.flatnonzero(used), in_place=True)
         return self._sealed()
@@ -196,7 +229,8 @@ class Catalogue(Convertible):
         moves objects between the two. On the truth it also multiplies the rows, and cancels.
         """
         factor = selection.factors.get("on_measurement")
-        if self.backgrounds and factor and factor.basis is None and factor.scale != "probability":
+        foreign = any(not part.guard for part in self.backgrounds)
+        if foreign and factor and factor.basis is None and factor.scale != "probability":
             raise ValueError(
                 f"selection has the scale {factor.scale!r} and acts on the measurement. With a "
                 "background it must be the probability of detection, since any other factor in it "
@@ -205,26 +239,36 @@ class Catalogue(Convertible):
                 f"Selection(factor, 'on_truth', {factor.scale!r}), probabilities)."
             )
 
-    def _undetectable(self, selection: Selection) -> Array:
-        rows, pieces = Rows(self.values, self.weights), self.basis.n_pieces
-        occupied = rows.sum(_column_sums)[:pieces] > 0 if selection.tallied else None
-        visible = np.ones(rows.width)
-        visible[:pieces] = selection.on_pieces(self.basis, occupied)[1] > 0
-        return np.zeros(self.N, bool) if visible.all() else rows.stack(_product, visible) == 0
+    def _visible(self, occupied: Array | None) -> Array:
+        """Return one for each column that can be detected; `occupied` ones need injections."""
+        visible, pieces = np.ones(self.shape[1]), self.basis.n_pieces
+        if self.selection is not None:
+            self._check_background_scale(self.selection)
+            occupied = None if occupied is None else occupied[:pieces]
+            visible[:pieces] = self.selection.on_pieces(self.basis, occupied)[1] > 0
+        return visible
 
-    def _report(self, empty: Array, hint: str) -> Array:
-        if empty.any():
-            where = first_entries(empty, noun="rows")
-            if self._labelled:
-                where += f", with ids {self.ids[empty][:SHOWN].tolist()}"
-            if not self._drop_empty:
-                raise ValueError(
-                    f"No bin can explain the objects in {where}. {hint} To leave them out, pass "
-                    "drop_empty=True to the constructor."
-                )
-            warn(f"Dropped the objects in {where}, which no bin can explain. {hint}")
-            self._dropped = np.concatenate([self._dropped, self.ids[empty]])
-        return empty
+    def _report_empty(self, positions: Array) -> None:
+        hint = self._converted.empty_hint or "Their rows are all zero, or have a missing value."
+        self._report(positions, hint)
+
+    def _report_undetectable(self, positions: Array) -> None:
+        hint = "They can only lie where the selection is zero, and yet they were detected."
+        self._report(positions, hint)
+
+    def _report(self, positions: Array, hint: str) -> None:
+        if not len(positions):
+            return
+        where, ids = first_positions(positions, self.N, "rows"), self._ids_at(positions)
+        if self._labelled:
+            where += f", with ids {ids[:SHOWN].tolist()}"
+        if not self._drop_empty:
+            raise ValueError(
+                f"No bin can explain the objects in {where}. {hint} To leave them out, pass "
+                "drop_empty=True to the constructor."
+            )
+        warn(f"Dropped the objects in {where}, which no bin can explain. {hint}")
+        self._dropped = np.concatenate([self._dropped, ids])
 
     def _sealed(self) -> Self:
         values = self.values
@@ -235,7 +279,7 @@ class Catalogue(Convertible):
             frozen(array)
         per_object = {key: frozen(part.view()) for key, part in self._converted.per_object.items()}
         self._converted = replace(self._converted, per_object=per_object)
-        self.rows = Rows(values, self.weights)
+        self.rows = Rows(values, self.weights, {"log_scale": self.log_scale})
         return self
 
 
@@ -243,12 +287,12 @@ def _pop_selection(options: dict[str, Any]) -> Selection | None:
     return Selection.coerce(options.pop("selection", None), options.pop("selection_mode", None))
 
 
-def _convert(source: Source, basis: Basis, selection: Selection | None) -> Converted:
+def convert(source: Source, basis: Basis, selection: Selection | None) -> Any:
     """Convert with S(z) inside the integrals, less its mean, which the model multiplies in."""
     if selection is None or selection.truth_function is None:
         return source.convert(basis)
     converted = source.convert(basis, selection.truth_function)
-    return divide_columns(converted, basis.average(selection.truth_function))
+    return converted.then(divide_columns, basis.average(selection.truth_function))
 
 
 def _column_sums(block: Block) -> Array:

@@ -19,6 +19,11 @@ def scale_entries(block: Matrix, log_factor: Array) -> tuple[Matrix, Array | flo
     """
     if log_factor.ndim == 1 and np.isfinite(log_factor[0]) and np.all(log_factor == log_factor[0]):
         return block, log_factor[0]
+    if log_factor.ndim == 1 and not sparse.issparse(block) and np.isfinite(log_factor.max()):
+        scaled = block * np.exp(relative := log_factor - log_factor.max())
+        # A plain product serves if whatever may have underflowed is negligible in every row.
+        if relative[relative > -np.inf].min() > -600 and np.all(row_max(scaled) > 1e-200):
+            return scaled, log_factor.max()
     with np.errstate(divide="ignore"):
         if not sparse.issparse(block):
             return exponentiate(np.log(block) + log_factor)

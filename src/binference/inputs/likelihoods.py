@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn, Self
 
+import numpy as np
 from scipy import sparse
 
 from binference._checks import as_count
@@ -20,13 +21,16 @@ from binference.inputs.compression import group_rows, merge_rows
 from binference.inputs.continuous.density import FromDensity
 from binference.inputs.continuous.gaussian import FromGaussian
 from binference.inputs.continuous.measurements import FromMeasurements
-from binference.inputs.objects import as_positions, as_weights
+from binference.inputs.objects import as_positions
 from binference.inputs.sampled.samples import FromSamples
 from binference.inputs.selection import Selection
 from binference.inputs.stacking import sample_variance, stack
-from binference.inputs.tables.normalisation import refuse_posteriors
+from binference.inputs.streamed import Streamed
+from binference.inputs.tables.normalisation import is_normalised, refuse_posteriors
 from binference.inputs.tables.table import NO_DETAIL, FromTable, convert_likelihoods, read_table
-from binference.rows.build import assemble, check_size
+from binference.rows.build import assemble
+from binference.rows.files import LAZY_ENTRIES, stays_lazy
+from binference.rows.limits import check_size
 
 
 class Likelihoods(
@@ -35,13 +39,14 @@ class Likelihoods(
     """How likely each object's data are if its true value lies in each bin.
 
     The rows must be free of any prior; for posteriors or classifier outputs use `from_table`.
-    The arguments from `weights` on, except `log`, are shared by all constructors. Methods return
-    new objects, and stored arrays are read-only.
+    The arguments from `weights` to `ids`, except `log`, are shared by all constructors. Methods
+    return new objects, and stored arrays are read-only.
 
     Parameters
     ----------
     values : array_like of shape (N, K) or (N, *bins.shape)
-        An array, sparse matrix, DataFrame or DataArray. Each row may have any scale.
+        An array (also a memmap, or an HDF5, Zarr or Dask array), sparse matrix, DataFrame or
+        DataArray. Each row may have any scale.
     bins : Bins or Basis, optional
         By default, one category per column, named by its label.
     representation : {"density", "mass"}
@@ -60,6 +65,9 @@ class Likelihoods(
         Components outside the reported fractions.
     ids : array_like of shape (N,), optional
         Names of the objects. By default a labelled table's index, or else their positions.
+    lazy : bool, optional
+        Whether to leave `values` where they are, and read them anew in every pass. By default
+        that is done for Dask arrays, and for arrays on disk of over 4.2 million numbers.
 
     Attributes
     ----------
@@ -88,6 +96,15 @@ class Likelihoods(
            [0. , 1. ]])
     """
 
+    def __new__(cls, values: Any = None, *args: Any, lazy: Any = None, **options: Any) -> Self:
+        """Choose the class that suits `values`."""
+        return cls._blank(True) if stays_lazy(values, lazy) else super().__new__(cls)
+
+    @classmethod
+    def _blank(cls, lazy: bool) -> Any:
+        in_memory = Likelihoods if cls is LazyLikelihoods else cls
+        return object.__new__(LazyLikelihoods if lazy else in_memory)
+
     def __init__(
         self,
         values: Any,
@@ -102,10 +119,11 @@ class Likelihoods(
         *,
         background: Background | Sequence[Background] | None = None,
         ids: Any = None,
+        lazy: bool | None = None,
     ) -> None:
-        table, basis = read_table(values, bins)
+        table, basis = read_table(values, bins, lazy=lazy)
         self._fill(
-            convert_likelihoods(table, "Likelihoods", representation, log),
+            table.convert(convert_likelihoods, "Likelihoods", representation, log),
             basis,
             weights=weights,
             selection=Selection.coerce(selection, selection_mode),
@@ -131,8 +149,9 @@ class Likelihoods(
             if interim is not None:
                 return cls.from_table(data, bins, interim=interim)
             table, basis = read_table(data, bins, "the table")
-            converted = convert_likelihoods(table, "coerce")
-            refuse_posteriors(table.sample(), converted.values, table.bins)
+            converted = table.convert(convert_likelihoods, "coerce")
+            if is_normalised(table.sample(), table.bins):
+                converted = converted.then(refuse_posteriors)
             return cls._from_converted(converted, basis, ids=table.ids)
         if interim is not None:
             raise ValueError(
@@ -144,6 +163,13 @@ class Likelihoods(
         return data.on_basis(bins)
 
     def __getitem__(self, index: Any) -> Self:
+        folded = isinstance(index, tuple) and len(index) == 2 and index[1] is ...  # scikit-learn
+        if folded and self.W > self.N and not self.fractional:
+            raise ValueError(
+                "These rows stand for several objects each, and cross-validation must split "
+                "objects, not rows. Pass binference.estimator.as_objects(likelihoods); to pick "
+                "rows, use likelihoods[index]."
+            )
         return self.subset(index)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -153,7 +179,8 @@ class Likelihoods(
         parts = [f"N={self.N}", f"K={self.K}"]
         if self.W != self.N:
             parts.append(f"W={self.W:.10g}")
-        parts.append(f"sparse with {self.nnz} entries" if self.rows.is_sparse else "dense")
+        stored = f"sparse with {self.rows.entries} entries" if self.rows.is_sparse else "dense"
+        parts.append("lazy" if self.rows.lazy else stored)
         if not self.basis.trivial:
             parts.append(f"order={self.basis.order}, resolution={self.basis.resolution}")
         if self.selection is not None:
@@ -205,7 +232,18 @@ class Likelihoods(
     def toarray(self) -> Array:
         """Return a dense, writable copy of `values`."""
         check_size(self.N * self.shape[1])
-        return self.values.toarray() if self.rows.is_sparse else self.values.copy()
+        return self.values.toarray() if sparse.issparse(self.values) else self.values.copy()
+
+    def load(self) -> Likelihoods:
+        """Return the likelihoods in memory, where a pass is faster than over lazy rows.
+
+        Examples
+        --------
+        >>> lazy = Likelihoods(np.eye(2, dtype="float32"), lazy=True)
+        >>> lazy, lazy.load()
+        (Likelihoods(N=2, K=2, lazy), Likelihoods(N=2, K=2, dense))
+        """
+        return self
 
     def to_dense(self) -> Self:
         """Return the same likelihoods in dense storage."""
@@ -233,7 +271,7 @@ class Likelihoods(
     def with_weights(self, weights: Any, fractional_weights: bool = False) -> Self:
         """Replace the weights. The matrix is shared, unless a weight of zero removes a row."""
         new = copy(self)
-        new.weights = as_weights(weights, self.N, self._labels, fractional_weights)
+        new._set_weights(weights, fractional_weights)
         return new._pruned()
 
     def with_selection(self, selection: Any, selection_mode: str | None = None) -> Self:
@@ -319,3 +357,33 @@ class Likelihoods(
         new = copy(self)
         new._converted = replace(self._converted, values=values)
         return new._sealed()
+
+
+class LazyLikelihoods(Streamed, Likelihoods):
+    """`Likelihoods` whose input stays on disk or on a cluster."""
+
+    def load(self) -> Likelihoods:
+        """Return the likelihoods in memory."""
+        check_size(self.N * self.shape[1], way_out="Take a subset, or leave them where they are.")
+        return self._read_into(self._blank(False), np.arange(self.N))
+
+    def subset(self, idx: Any) -> Any:
+        """Return the objects at `idx`: in memory if they are few or out of order, else lazy."""
+        positions = as_positions(idx, self.N, self._labels)
+        if len(positions) * self.shape[1] <= LAZY_ENTRIES or np.any(np.diff(positions) <= 0):
+            return self._read_into(self._blank(False), positions)
+        new = copy(self)
+        new._remove(np.delete(np.arange(self.N), positions))
+        return new._pruned()
+
+    def compress(self, decimals: int | None = None) -> Any:
+        """Read the rows into memory, and merge identical ones."""
+        return self.load().compress(decimals)
+
+    def to_dense(self) -> Any:
+        """Read the rows into memory, in dense storage."""
+        return self.load().to_dense()
+
+    def to_sparse(self, rtol: float = 0.0) -> Any:
+        """Read the rows into memory, in CSR storage."""
+        return self.load().to_sparse(rtol)

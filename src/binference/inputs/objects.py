@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import as_float, first_entries, refuse
+from binference._checks import SHOWN, as_float, first_entries, refuse
 from binference._labels import axis_labels, match_labels
 from binference._types import Array
-from binference.errors import warn
+from binference.rows.lazy import picked
 
 
 def positions_of(labels: Array | None, ids: Array | None, name: str) -> Array | None:
@@ -64,8 +64,13 @@ def as_weights(weights: Any, n: int, ids: Array | None, allow_fractions: bool) -
             "count identical objects. Correct for completeness with selection=, or pass "
             "fractional_weights=True to accept a pseudo-likelihood."
         )
-    warn("Fractional weights give a pseudo-likelihood, whose intervals may be too narrow.")
     return weights.copy()
+
+
+def first_positions(positions: Any, n: int, noun: str) -> str:
+    """Word increasing `positions` among `n` as `first_entries` words a mask."""
+    shown = ", ".join(f"[{position}]" for position in positions[:SHOWN])
+    return f"{len(positions)} of {n} {noun} (first: {shown})"
 
 
 def as_positions(index: Any, n: int, ids: Array | None) -> Array:
@@ -77,7 +82,7 @@ def as_positions(index: Any, n: int, ids: Array | None) -> Array:
     if getattr(index, "dtype", None) == bool:  # noqa: E721
         index = align(index, ids, "the index")
     try:
-        positions = np.atleast_1d(np.arange(n)[index])
+        positions = np.atleast_1d(picked(index, n))
     except IndexError as error:
         raise IndexError(
             f"Objects are picked by position or by a boolean mask ({error}). To pick them by id, "

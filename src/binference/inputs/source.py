@@ -44,6 +44,10 @@ class Converted:
     empty_hint: str = ""
     cell_counts: CellCounts | None = None
 
+    def then(self, function: Callable[..., Converted], *args: Any) -> Converted:
+        """Apply a further step now, as `binference.rows.recipe.Recipe.then` does later."""
+        return function(self, *args)
+
 
 class Source(Protocol):
     """Each object's likelihood as a function of its true value, within and beyond the bins."""

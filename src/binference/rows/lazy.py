@@ -26,7 +26,8 @@ class LazyRows(Rows):
 
     def __init__(self, recipe: Recipe, width: int) -> None:
         self.recipe, self.width = recipe, width
-        self.companions, self._checked = {}, False
+        self._read: dict[str, Array] = {}
+        self._checked = False
 
     def described(self, total: float, entries: int, is_sparse: bool, unweighted: bool) -> LazyRows:
         """Record what a first pass has found, after which no row may be empty."""
@@ -48,10 +49,16 @@ class LazyRows(Rows):
         """The weights, which take no memory if all are one."""
         return np.broadcast_to(1.0, len(self)) if self._unweighted else self.stack(_weights)
 
+    def companion(self, name: str) -> Array:
+        """Return one of the dense arrays that go with the rows."""
+        if name not in self._read:
+            self._read[name] = self.stack(_companion, name)
+        return self._read[name]
+
     def take(self, index: Any) -> Rows:
         """Return the rows at the positions `index`, in memory."""
         self.passes += 1
-        return self.recipe.at(as_positions(index, len(self)))
+        return self.recipe.at(picked(index, len(self)))
 
     def _each_run(self, job: Job) -> Iterator[Any]:
         return self.recipe.map(partial(_on_blocks, job, self._checked))
@@ -60,7 +67,7 @@ class LazyRows(Rows):
         return self.recipe.sum(partial(_on_blocks, job, self._checked))
 
 
-def as_positions(index: Any, n: int) -> Array:
+def picked(index: Any, n: int) -> Array:
     """Return ``np.arange(n)[index]`` without an array of length `n`."""
     if isinstance(index, slice) or index is ...:
         return np.arange(*(slice(None) if index is ... else index).indices(n))
@@ -82,6 +89,10 @@ def _blocks(pieces: Pieces, checked: bool) -> Iterator[Block]:
                 "as it is while it is in use, or pass lazy=False to copy it into memory."
             )
         yield from rows.blocks(first)
+
+
+def _companion(block: Block, name: str) -> Array:
+    return block.companions[name]
 
 
 def _weights(block: Block) -> Array:

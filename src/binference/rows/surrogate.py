@@ -45,7 +45,7 @@ class Surrogate:
         self.total = term.total
         kept = term.rows if self.exact else _choose(term, centre, shifts, n_rows or 0, rng)
         self.n_rows = len(kept)
-        if self.exact and term.rows.entries > 1 << 22:  # too large to copy
+        if self.exact and (not term.plain or term.rows.entries > 1 << 22):  # not to be copied
             self._double = self._single = term
         else:
             self._double, self._single = _condensed(kept, term.design)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -92,10 +92,17 @@ class Design:
 class FixedRows:
     """The term ``sum_i w_i log(L_i . design(rates))``."""
 
+    plain = True  # whether the rows alone define it
+    found: Any = None  # the memo of `optimize.centre`
+
     def __init__(self, rows: Rows, design: Design) -> None:
         self.rows, self.design = rows, design
         self.size, self.total = design.size, rows.total
         self.cost = float(rows.entries * (SPARSE_PENALTY if rows.is_sparse else 1))
+
+    def on(self, design: Design) -> FixedRows:
+        """Return the same term under another design."""
+        return FixedRows(self.rows, design)
 
     def value(self, rates: Array) -> Array:
         """Return the log-likelihood of each of a batch of rates."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +11,17 @@ from binference._checks import as_choice, refuse
 from binference._labels import axis_labels, order_coordinates
 from binference._types import Array
 from binference.bins import Basis, Bins
+from binference.errors import warn
 from binference.inputs.continuous.arguments import leading, per_object
 from binference.inputs.continuous.cubature import Accuracy
 from binference.inputs.continuous.gaussian_source import GaussianSource
-from binference.inputs.continuous.points import as_grid, build
+from binference.inputs.continuous.outside import IMPLAUSIBLE
+from binference.inputs.continuous.points import as_grid, build, extent
+from binference.inputs.objects import align, first_positions
 from binference.inputs.source import Convertible
+from binference.inputs.streamed import LazySource
+from binference.rows.files import is_stored, readable, stays_lazy
+from binference.rows.recipe import PerObject, Pieces, Recipe
 
 
 class FromGaussian(Convertible):
@@ -32,6 +39,7 @@ class FromGaussian(Convertible):
         *,
         points: Any = None,
         missing: str = "error",
+        lazy: bool | None = None,
         **options: Any,
     ) -> Self:
         """Convert measurements with Gaussian errors.
@@ -58,6 +66,10 @@ class FromGaussian(Convertible):
             result is on categories: the points, then the bins, at ``bins.centers``.
         missing : {"error", "unmeasured"}
             Whether a NaN gives an empty row, or means that this axis was not measured.
+        lazy : bool, optional
+            Whether to make the rows anew in every pass, and not store them. By default that is
+            done if `mean` is a Dask array, or is on disk and the rows hold over 4.2 million
+            numbers. Not with `points`.
         **options
             The options of `Likelihoods`, such as `weights`, `selection` and `drop_empty`.
 
@@ -78,31 +90,86 @@ class FromGaussian(Convertible):
         if (sigma is None) == (cov is None):
             raise TypeError("Pass either sigma (standard deviations) or cov (covariance matrices).")
         names = (None,) if points is not None else as_grid(bins).bins.names
-        ndim = len(names)
         mean, sigma = _match_axes(mean, sigma, names)
-        mean, ids = leading(mean, "mean", options)
-        if mean.shape[1:] != (ndim,) and (ndim, mean.ndim) != (1, 1):
-            raise ValueError(
-                f"mean has shape {mean.shape}, but bins with {ndim} axes need (N, {ndim}): "
-                "a row for each object."
-            )
-        if cov is None:
-            sigma = per_object(sigma, "sigma", ids, mean.shape)
-            refuse(sigma < 0, sigma, "sigma is negative", "Use NaN for a missing measurement.")
-        else:
-            if np.shape(cov)[-2:] != (ndim, ndim):
-                raise ValueError(
-                    f"cov has shape {np.shape(cov)}. Pass one ({ndim}, {ndim}) matrix or one for "
-                    "each object; for independent errors, pass sigma."
-                )
-            cov = per_object(cov, "cov", ids, (len(mean), ndim, ndim))
-            variance = np.diagonal(cov, axis1=1, axis2=2)
-            refuse(variance < 0, variance, "cov has a negative variance", "Check its diagonal.")
-            sigma = np.sqrt(variance)
-        mean, sigma = _mark_missing(mean.reshape(-1, ndim), sigma.reshape(-1, ndim), missing)
-        correlation = None if cov is None else _correlation(cov, sigma)
-        source = GaussianSource(mean, sigma, correlation, Accuracy(tol, max_depth))
-        return build(cls, source, bins, points, options)
+        settings = len(names), missing, Accuracy(tol, max_depth)
+        if points is None and stays_lazy(mean, lazy, as_grid(bins).n_pieces):
+            lazy_source = _lazy_source(mean, sigma, cov, settings, as_grid(bins), options)
+            return cls._from_source(lazy_source, bins, **options)
+        if lazy and points is not None:
+            raise ValueError("lazy=True cannot serve points. Leave out one of the two.")
+        return build(cls, _source(mean, sigma, cov, settings, options), bins, points, options)
+
+
+def _source(
+    mean: Any, sigma: Any, cov: Any, settings: Any, options: dict[str, Any] | None = None
+) -> GaussianSource:
+    """Check the measurements, and return a copy of them."""
+    ndim, missing, accuracy = settings
+    mean, ids = leading(mean, "mean", {} if options is None else options)
+    _check_shapes(mean.shape, cov, ndim)
+    if cov is None:
+        sigma = per_object(sigma, "sigma", ids, mean.shape)
+        refuse(sigma < 0, sigma, "sigma is negative", "Use NaN for a missing measurement.")
+    else:
+        cov = per_object(cov, "cov", ids, (len(mean), ndim, ndim))
+        variance = np.diagonal(cov, axis1=1, axis2=2)
+        refuse(variance < 0, variance, "cov has a negative variance", "Check its diagonal.")
+        sigma = np.sqrt(variance)
+    mean, sigma = _mark_missing(mean.reshape(-1, ndim), sigma.reshape(-1, ndim), missing)
+    return GaussianSource(mean, sigma, None if cov is None else _correlation(cov, sigma), accuracy)
+
+
+def _check_shapes(shape: tuple[int, ...], cov: Any, ndim: int) -> None:
+    if shape[1:] != (ndim,) and (ndim, len(shape)) != (1, 1):
+        raise ValueError(
+            f"mean has shape {shape}, but bins with {ndim} axes need (N, {ndim}): "
+            "a row for each object."
+        )
+    if cov is not None and np.shape(cov)[-2:] != (ndim, ndim):
+        raise ValueError(
+            f"cov has shape {np.shape(cov)}. Pass one ({ndim}, {ndim}) matrix or one for "
+            "each object; for independent errors, pass sigma."
+        )
+
+
+def _lazy_source(
+    mean: Any, sigma: Any, cov: Any, settings: Any, basis: Basis, options: dict[str, Any]
+) -> LazySource:
+    ids, mean, ndim = axis_labels(mean, 0), readable(mean), settings[0]
+    options.setdefault("ids", ids)
+    _check_shapes(mean.shape, cov, ndim)
+    n = mean.shape[0]
+    if cov is None:
+        sigma = _lazy_argument(sigma, "sigma", ids, mean.shape)
+    else:
+        cov = _lazy_argument(cov, "cov", ids, (n, ndim, ndim))
+    recipe = Recipe(n, basis.n_pieces).then(_source, PerObject(mean), sigma, cov, settings)
+    if options.get("background") is None and (strays := recipe.sum(partial(_strays, basis.bins))):
+        warn(
+            f"The measurement is over {IMPLAUSIBLE:g} sigma outside the bins for "
+            f"{first_positions(strays, n, 'objects')}, which will count in the nearest bin. Widen "
+            "the bins, or remove these objects if their values are placeholders."
+        )
+    return LazySource(recipe)
+
+
+def _lazy_argument(values: Any, name: str, ids: Array | None, shape: tuple[int, ...]) -> Any:
+    """Return an argument with an entry for each object, or the one entry that all share."""
+    if is_stored(values):
+        values, ids = readable(align(values, ids, name)), None
+        if len(values.shape) == len(shape) and values.shape[0] == shape[0]:
+            return PerObject(values)
+        values = values[...]
+    array = per_object(values, name, ids, shape)
+    return PerObject(array) if array.strides[0] else array[0]
+
+
+def _strays(bins: Bins, pieces: Pieces) -> list[int]:
+    found = []
+    for source, first in pieces:
+        sigmas, lost = source.distance(*extent(bins))
+        found += (first + np.flatnonzero((sigmas > IMPLAUSIBLE) & (lost == 0))).tolist()
+    return found
 
 
 def _match_axes(mean: Any, sigma: Any, names: tuple[str | None, ...]) -> tuple[Any, Any]:

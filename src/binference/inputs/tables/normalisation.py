@@ -9,6 +9,7 @@ from binference._checks import as_choice
 from binference._types import Array, Matrix
 from binference.bins import Bins
 from binference.errors import warn
+from binference.inputs.source import Converted
 
 REPRESENTATIONS = ("density", "mass")
 
@@ -52,16 +53,22 @@ def likelihood_representation(sample: Array, bins: Bins, declared: str | None) -
     return declared or "density"
 
 
-def refuse_posteriors(sample: Array, values: Matrix, bins: Bins) -> None:
-    """Refuse rows of unstated kind if their `sample` is normalised, unless all are one-hot."""
-    normalised = sums_to(sample, 1) or sums_to(sample, 100)
-    if (normalised or (bins.ordered and sums_to(sample * bins.volumes, 1))) and _is_soft(values):
+def is_normalised(sample: Array, bins: Bins) -> bool:
+    """Whether every row sums or integrates to one, or to 100."""
+    summed = sums_to(sample, 1) or sums_to(sample, 100)
+    return summed or (bins.ordered and sums_to(sample * bins.volumes, 1))
+
+
+def refuse_posteriors(converted: Converted) -> Converted:
+    """Refuse normalised rows of unstated kind, unless all are one-hot."""
+    if _is_soft(converted.values):
         raise ValueError(
             "Every row of the table sums or integrates to one (or 100%), as posteriors and "
             "classifier outputs do, and their prior would bias the result. Pass interim= with "
             "that prior, such as the class shares in training, or interim='flat'. If the rows "
             "are likelihoods, pass Likelihoods(array)."
         )
+    return converted
 
 
 def _is_soft(rows: Matrix) -> bool:

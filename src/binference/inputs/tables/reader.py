@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,13 @@ from binference._types import Array, Matrix
 from binference.bins import Bins
 from binference.bins.per_bin import bin_order, shape_hint
 from binference.inputs.tables.frames import check_numbers, check_text, is_frame
-from binference.rows.build import Chunk, assemble, check_size, row_max
+from binference.rows.build import Chunk, assemble, row_max
+from binference.rows.files import readable
+from binference.rows.limits import check_size
+from binference.rows.recipe import PerObject, Recipe
 
 SAMPLE_ENTRIES = 1 << 15
+_PLACES = 8  # at which a lazy table is sampled; each may cost a whole chunk
 
 
 class Table:
@@ -30,15 +36,20 @@ class Table:
         By default, one category per column.
     name : str
         The argument's name, for errors.
+    lazy : bool
+        Whether `values` is an array that is read only by the recipe from `convert`.
     """
 
-    def __init__(self, values: Any, bins: Bins | None, name: str) -> None:
+    def __init__(self, values: Any, bins: Bins | None, name: str, lazy: bool = False) -> None:
         if bins is not None:
             values = order_axes(values, bins.names)
         self.name, self.ids = name, axis_labels(values, 0)
         self.is_sparse = bool(sparse.issparse(values))
         self.is_frame = is_frame(values)
-        self._data: Any = _columns(values, name) if self.is_frame else _array(values, name)
+        self.lazy, self._is_piece = lazy, False
+        self._data: Any = (
+            readable(values) if lazy else (_columns if self.is_frame else _array)(values, name)
+        )
         self.shape: tuple[int, ...] = np.shape(values if self.is_frame else self._data)
         self._width = math.prod(self.shape[1:])
         self._order: Array | None = None
@@ -48,7 +59,7 @@ class Table:
                 f"{name} must have one row per object and one column per bin, but has shape "
                 f"{self.shape}. Write a single object as [[...]]."
             )
-        if not self.is_sparse:
+        if not (self.is_sparse or lazy):
             check_size(len(self) * self._width)
         if self.is_frame and len(self):
             check_numbers(values, self.sample(), bins, name)
@@ -60,6 +71,21 @@ class Table:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def convert(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Return ``function(table, *args)``, or a `Recipe` that applies it to each piece."""
+        if not self.lazy:
+            return function(self, *args)
+        layout = self._piece(np.empty((0, *self.shape[1:])))  # it travels without the numbers
+        recipe = Recipe(len(self), self._width).then(layout._piece, PerObject(self._data))
+        return recipe.then(function, *args)
+
+    def _piece(self, data: Any) -> Table:
+        """Return the table of some of the rows."""
+        new = copy(self)
+        new._data, new.shape, new._faults = _array(data, self.name), data.shape, {}
+        new.ids, new.lazy, new._is_piece = None, False, True
+        return new
 
     def read(self, rows: Any) -> Matrix:
         """Return float64 rows in the order of the bins. Dense ones must not be written to."""
@@ -82,7 +108,15 @@ class Table:
     def sample(self) -> Array:
         """Return evenly spaced finite rows, dense: enough to tell what kind of table this is."""
         wanted = max(16, SAMPLE_ENTRIES // self._width)
-        block = self.read(slice(None, None, max(1, len(self) // wanted)))
+        if self._is_piece:  # the whole table has been judged already
+            return np.empty((0, self._width))
+        if self.lazy:
+            length = wanted // _PLACES
+            starts = np.unique(np.linspace(0, max(0, len(self) - length), _PLACES).astype(int))
+            runs = [self._data[start : start + length] for start in starts.tolist()]
+            block = np.vstack([self._piece(run).read(slice(None)) for run in runs])
+        else:
+            block = self.read(slice(None, None, max(1, len(self) // wanted)))
         block = block.toarray() if self.is_sparse else block
         return block[np.isfinite(block).all(axis=1)]
 
@@ -105,12 +139,15 @@ class Table:
             np.maximum(block, 0.0, out=block)
         return (sparse.csr_array(block) if self.is_sparse else block), np.where(missing, np.nan, 0)
 
-    def assemble(self, chunk: Chunk) -> tuple[Matrix, Array]:
+    def assemble(self, chunk: Chunk, threaded: bool = False) -> tuple[Matrix, Array]:
         """Collect the rows that `chunk` makes from this table, and raise for faults in it."""
         width = self.bins.K
-        # Slicing a sparse matrix or a frame has an overhead, which longer slices spread thin.
-        row_size = min(width, 256) if self.is_sparse or self.is_frame else width
-        assembled = assemble(len(self), width, chunk, sparse=self.is_sparse, row_size=row_size)
+        # Each slice has an overhead, most of all in a sparse matrix or a frame, and holds up the
+        # other threads for that long. Longer slices spread it thin.
+        row_size = min(width, 256) if self.is_sparse or self.is_frame else width // 2
+        assembled = assemble(
+            len(self), width, chunk, sparse=self.is_sparse, row_size=row_size, threaded=threaded
+        )
         self.raise_faults()
         return assembled
 
@@ -125,7 +162,7 @@ class Table:
             "infinite": "If they overflowed, pass their logs to Likelihoods.from_log.",
             "negative": "If they are logs, use Likelihoods.from_log; if noise, clip them at zero.",
         }
-        for fault, values in self._faults.items():
+        for fault, values in sorted(self._faults.items()):
             where = first_entries(values != 0, values, "rows")
             raise ValueError(f"{self.name} has {fault} entries in {where}. {ways_out[fault]}")
 

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from binference._checks import as_choice
 from binference._types import Array, Matrix
-from binference.bins import Basis, Bins
+from binference.bins import Basis, Bins, Density
 from binference.inputs.columns import scale_entries
 from binference.inputs.interim import check_kind
 from binference.inputs.source import Converted, Convertible
+from binference.inputs.tables.interim import _read as read_interim
 from binference.inputs.tables.interim import convert_posteriors
 from binference.inputs.tables.normalisation import (
     REPRESENTATIONS,
     likelihood_representation,
+    posterior_representation,
 )
 from binference.inputs.tables.reader import Table
 from binference.rows.build import exponentiate
+from binference.rows.files import stays_lazy
 
 NO_DETAIL = (
     "A table says nothing about the likelihood within its columns, and we do not interpolate. "
@@ -36,6 +40,8 @@ class FromTable(Convertible):
         log_values: Any,
         bins: Bins | Basis | None = None,
         representation: str = "density",
+        *,
+        lazy: bool | None = None,
         **options: Any,
     ) -> Self:
         """Build from natural logs of likelihoods, of any magnitude.
@@ -44,7 +50,7 @@ class FromTable(Convertible):
         ----------
         log_values : array_like of shape (N, K)
             With ``-inf`` where an object cannot lie.
-        bins, representation, **options
+        bins, representation, lazy, **options
             As for `Likelihoods`.
 
         Examples
@@ -53,8 +59,8 @@ class FromTable(Convertible):
         >>> Likelihoods.from_log([[-1e4, -1e4 - 1, float("-inf")]]).values.round(3)
         array([[1.   , 0.368, 0.   ]])
         """
-        table, basis = read_table(log_values, bins, "log_values")
-        converted = convert_likelihoods(table, "from_log", representation, log=True)
+        table, basis = read_table(log_values, bins, "log_values", lazy)
+        converted = table.convert(convert_likelihoods, "from_log", representation, True)
         return cls._from_converted(converted, basis, **{"ids": table.ids, **options})
 
     @classmethod
@@ -66,6 +72,8 @@ class FromTable(Convertible):
         interim: Any = None,
         representation: str | None = None,
         interim_representation: str | None = None,
+        *,
+        lazy: bool | None = None,
         **options: Any,
     ) -> Self:
         """Build from a table of posteriors, dividing out their prior, or of likelihoods.
@@ -73,7 +81,7 @@ class FromTable(Convertible):
         Parameters
         ----------
         values : array_like of shape (N, K) or (N, *bins.shape)
-            An array, sparse matrix, DataFrame or DataArray.
+            An array (also on disk, or of Dask), sparse matrix, DataFrame or DataArray.
         bins : Bins or Basis, optional
             By default, one category per column.
         kind : {"likelihood"}, optional
@@ -87,8 +95,8 @@ class FromTable(Convertible):
             Whether numbers are integrals over the bins or values per unit volume, which only
             matters on unequal bins. Posteriors show it by summing or integrating to one;
             likelihoods are densities by default.
-        **options
-            As for `Likelihoods`.
+        lazy, **options
+            As for `Likelihoods`. With one prior per object, the table is read into memory.
 
         Examples
         --------
@@ -100,26 +108,35 @@ class FromTable(Convertible):
                [0.111, 1.   ]])
         """
         check_kind(kind, interim)
-        table, basis = read_table(values, bins)
+        table, basis = read_table(values, bins, lazy=lazy)
         if interim is None:
             representation = likelihood_representation(table.sample(), table.bins, representation)
-            converted = convert_likelihoods(table, "from_table", representation)
+            converted = table.convert(convert_likelihoods, "from_table", representation)
+        elif table.lazy and (prior := _shared(interim, interim_representation, table, lazy)):
+            form = posterior_representation(
+                table.sample(), table.bins, representation, "representation"
+            )
+            converted = table.convert(_convert_piece, prior, prior.log_masses(table.bins), form)
         else:
+            table = read_table(values, bins, lazy=False)[0] if table.lazy else table
             converted = convert_posteriors(table, interim, representation, interim_representation)
         return cls._from_converted(converted, basis, **{"ids": table.ids, **options})
 
 
-def read_table(values: Any, bins: Bins | Basis | None, name: str = "values") -> tuple[Table, Basis]:
+def read_table(
+    values: Any, bins: Bins | Basis | None, name: str = "values", lazy: bool | None = None
+) -> tuple[Table, Basis]:
     """Return a table whose columns are the cells of a basis, and that basis."""
+    lazy = stays_lazy(values, lazy)
     if bins is None:
-        table = Table(values, None, name)
+        table = Table(values, None, name, lazy)
         return table, Basis.coerce(table.bins)
     basis = Basis.coerce(bins)
     if not basis.trivial and (
         basis.order > 0 or np.shape(values)[1:] in ((basis.bins.K,), basis.bins.shape)
     ):
         raise ValueError(f"The Basis is finer than the columns of {name}. {NO_DETAIL}")
-    return Table(values, basis.cells, name), basis
+    return Table(values, basis.cells, name, lazy), basis
 
 
 def convert_likelihoods(
@@ -144,4 +161,30 @@ def convert_likelihoods(
         return block, log_scale + missing
 
     meta = {"constructor": constructor, "representation": representation}
-    return Converted(*table.assemble(chunk), meta=meta)
+    return Converted(*table.assemble(chunk, threaded=True), meta=meta)
+
+
+def _shared(interim: Any, representation: Any, table: Table, lazy: bool | None) -> Density | None:
+    """Return the prior of a lazy table, or None if each object has its own."""
+    prior = read_interim(interim, representation, table)
+    if prior.n_objects is not None and lazy:
+        raise ValueError(
+            "lazy=True needs one interim prior for all objects. Divide each object's own prior "
+            "out first, and pass kind='likelihood'."
+        )
+    return prior if prior.n_objects is None else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Masses(Density):
+    """A prior that has been integrated over the bins already."""
+
+    logs: Array
+
+    def log_masses(self, bins: Bins) -> Array:
+        return self.logs
+
+
+def _convert_piece(table: Table, prior: Density, logs: Array, representation: str) -> Converted:
+    converted = convert_posteriors(table, _Masses(logs), representation, None)
+    return replace(converted, meta={**converted.meta, "interim": prior})
