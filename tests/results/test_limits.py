@@ -20,7 +20,7 @@ from binference import (
     infer,
 )
 
-# Rates are tabulated to 1%, and the 256 draws that are used leave under 1% more in these cases.
+# Rates are tabulated to 1%, and the draws that are used leave under 1% more in these cases.
 RTOL = 0.03
 N_DRAWS = 20_000
 COUNTS = np.array([400, 3, 1, 0, 0])
@@ -68,13 +68,14 @@ def test_a_fraction_under_selection_and_overlap_matches_quadrature(seen, sparse)
 
 @pytest.mark.parametrize("n", [0, 6])
 def test_a_known_background_gives_the_limit_of_a_counting_experiment(n):
-    background = Background([0, 1], fixed=4)
+    background = Background([0, 1], count=4)
     rows = Likelihoods(np.eye(2), weights=[50, n], background=background)
     limit = infer(rows, GammaRates(0.02, 0), rng=0).upper_limit(0.9, "rates")[1]
     # Helene (1983): the Poisson tail with the signal, over that without it.
     assert_allclose(stats.poisson.cdf(n, limit + 4) / stats.poisson.cdf(n, 4), 0.1, rtol=2 * RTOL)
 
 
+@pytest.mark.slow
 def test_a_bin_that_trades_off_is_fitted_again():
     twins = Likelihoods([[1, 0, 0], [0, 1, 1]], weights=[2000, 2000])
     result = infer(twins, Dirichlet([1, 5, 0.05]), rng=0)
@@ -87,6 +88,7 @@ def test_a_bin_that_trades_off_is_fitted_again():
 @pytest.mark.parametrize(
     ("prior", "order"), [(LogisticRandomWalk(), 0), (PolyaTree(), 0), (None, 0), (None, 1)]
 )
+@pytest.mark.slow
 def test_no_prior_takes_an_empty_bin_below_three_objects(prior, order):
     bins = Basis(Bins.linear(0, 8, 8), order)
     rows = Likelihoods.from_gaussian(np.linspace(0.5, 2.5, 60), 0.2, bins)
@@ -95,6 +97,22 @@ def test_no_prior_takes_an_empty_bin_below_three_objects(prior, order):
     # A prior on fractions shares the 60 objects with at most one pseudo-object for each bin.
     assert (limits[-3:] > 60 * stats.beta(1, 67).ppf(0.95)).all()
     assert (limits >= result.quantile(0.95, "rates") * (1 - RTOL)).all()
+
+
+@pytest.mark.slow
+def test_limits_beside_noisy_neighbours_agree_with_a_new_fit(rng):
+    x = rng.gamma(6, 0.13, 600).clip(0, 1.6) + 0.1 * rng.normal(size=600)
+    rows = Likelihoods.from_gaussian(x, 0.1, Bins.linear(0, 3, 15))
+    result = infer(rows, rng=0)
+    alpha = result.model.bound_prior.alpha
+    for k in np.flatnonzero(alpha < 0.5)[:2]:
+        other = infer(
+            rows, Dirichlet(np.where(np.arange(15) == k, 1, alpha)), rng=1, target_ess=3000
+        )
+        # The 95% quantile of n exponential draws has a relative error of 1.45 / sqrt(n).
+        exact, error = other.quantile(0.95)[k], 1.45 / np.sqrt(3000)
+        assert_allclose(result.upper_limit()[k], exact, rtol=4 * error + RTOL)
+        assert result.quantile(0.95)[k] < (1 - 4 * error - RTOL) * exact
 
 
 def test_without_objects_the_limit_is_that_of_the_prior(rng):

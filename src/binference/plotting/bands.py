@@ -15,7 +15,6 @@ LEVELS = (0.025, 0.16, 0.5, 0.84, 0.975)
 _OVERLAYS = {"truth": ("black", "-", "x"), "stack": (VERMILION, "--", "+")}
 _LIMIT = "97.5% upper limit"
 _SHADES = {"cannot be seen": HATCH, "seen in part": HATCH | {"hatch": ".."}}
-_LEGEND = {"edgecolor": "none", "fontsize": "small"}
 
 
 class Bands(NamedTuple):
@@ -79,7 +78,7 @@ def population(
     else:
         ax = _bars(bins, bands, overlays, style.category_axes(ax, bins))
     if len(ax.get_legend_handles_labels()[1]) > 1:
-        ax.legend(**_LEGEND)
+        style.legend(ax, above=not bins.ordered)
     return ax
 
 
@@ -173,13 +172,13 @@ def _images(bins: Bins, bands: Bands, ax: Any) -> Any:
     style.image(panels[0], bins, values, label, cmap="viridis", vmin=0, vmax=top)
     if n == 2:
         relative = np.diff(intervals["68%"], axis=0)[0] / (2 * centre + 1e-300)
-        label = "relative uncertainty (half the 68% interval / median)"
+        label = "half the 68% interval / median"
         top = min(np.nanmax(relative, initial=0), 1) or 1
         style.image(panels[1], bins, relative, label, cmap="cividis", vmin=0, vmax=top)
     for panel in panels:
         _mark_cells(panel, bins, bands)
     if panels[0].get_legend_handles_labels()[1]:
-        panels[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, **_LEGEND)
+        style.legend(panels[0], above=True)
     return panels[0]
 
 

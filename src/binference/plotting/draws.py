@@ -26,7 +26,7 @@ def corner(named: Sequence[tuple[str, Array]], ax: Any = None) -> Any:
             continue
         (name, x), (other, y) = named[column], named[row]
         if row == column:
-            panel.hist(x, _CELLS, spans[row], density=True, histtype="step", color=BLUE)
+            panel.hist(x, _CELLS, range=spans[row], density=True, histtype="step", color=BLUE)
             panel.axvspan(*np.quantile(x, [0.16, 0.84]), color=BLUE, alpha=0.15, linewidth=0)
             panel.set_yticks([])
         else:

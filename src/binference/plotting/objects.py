@@ -41,6 +41,6 @@ def individual(bins: Bins, masses: dict[str, Array], title: str, ax: Any = None)
         ax.plot(curves["population"], row, "|", color="black", markersize=9, label="population")
         style.dress_categories(ax, bins)
         ax.set_xlabel("probability")
-    ax.set_title(style.plain(title), loc="left")
-    ax.legend(edgecolor="none", fontsize="small")
+    ax.set_title(style.plain(title), loc="left", pad=6 if bins.ordered else 26)
+    style.legend(ax, above=not bins.ordered)
     return ax

@@ -68,6 +68,12 @@ def category_axes(ax: Any, bins: Bins) -> Any:
     return axes(ax, (6.4, min(30, 1.6 + 0.22 * bins.K)))
 
 
+def legend(ax: Any, above: bool) -> None:
+    """Add the legend, `above` the axes if the data leave no corner free."""
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3} if above else {}
+    ax.legend(edgecolor="none", fontsize="small", **place)
+
+
 def image(ax: Any, bins: Bins, values: Array, label: str, **options: Any) -> Any:
     """Draw one value for each bin of a 2-D grid, with a colour bar; NaN is left blank."""
     mesh = ax.pcolormesh(*bins.edges, bins.unflatten(values).T, rasterized=True, **options)

@@ -28,7 +28,7 @@ _LOGITS = np.linspace(-12, 12, 65)  # of the levels at which limits are tabulate
 _NODES = 64
 _EXACT_ABOVE = 0.05  # the scores of a bin sum to about one at most, so few objects pass this
 _RESOLUTION = 0.02  # in the log of a limit, before interpolation
-_LEAST_EFFICIENCY = 0.3  # of the draws' weights
+_LEAST_ESS = 50  # of the draws' shares in the top 5% of the new posterior
 
 
 class Limits(NamedTuple):
@@ -175,10 +175,10 @@ def _tabulate(line: _Line, prior: _Prior, offsets: Array) -> tuple[Array, bool]:
         norm = before.sum(axis=0) + before[0] / np.expm1(prior.alpha * step)
         tilt = log_x - np.log(line.selection) - log_true
         masses = before / norm * np.exp((1 - prior.alpha) * tilt)
-    weights = masses.sum(axis=0)
     units = (balance, line.selection, line.detected_others)
     table = np.array([_quantiles(log_x - np.log(unit), masses) for unit in units])
-    return table, bool(weights.mean() ** 2 < _LEAST_EFFICIENCY * (weights**2).mean())
+    tail = (masses * (log_x - np.log(balance) > np.interp(logit(0.95), _LOGITS, table[0]))).sum(0)
+    return table, bool(tail.sum() ** 2 < min(_LEAST_ESS, len(tail) / 3) * (tail**2).sum())
 
 
 def _quantiles(values: Array, masses: Array) -> Array:

@@ -16,7 +16,8 @@ from binference.results.support import information_ratio
 from binference.rows import passes
 
 _MILD = 0.8  # the relative ESS above which the draws are simply reweighted
-_BUDGET = 100_000  # draws times bins, where there are very many
+# The draws in which bins are integrated out, times those bins and times the entries of the rows.
+_BUDGET, _ENTRIES = 60_000, 2_000_000_000
 _FEW = 10  # objects; a prior with no concentrations may hold down a bin with fewer
 
 
@@ -69,7 +70,8 @@ class ScarceBins(PopulationDraws, Report):
             scarce = limits.tilted(self._tilted_draws, np.maximum(1 - alpha, 0))[1] < _MILD
             scarce &= alpha < 1
         bins = np.flatnonzero(scarce & ~self.unconstrained)
-        picks = self._evenly(int(np.clip(_BUDGET // (len(bins) + 1), 32, 256)))
+        most = np.clip(_ENTRIES // (self.model.likelihoods.N * self.bins.K + 1), 256, 1024)
+        picks = self._evenly(int(np.clip(_BUDGET // (len(bins) + 1), 32, most)))
         efficiency = None if efficiency is None else efficiency[picks]
         logs = self._log_rates[picks]
         return limits.conditional_limits(

@@ -139,7 +139,7 @@ def _from_bins(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Pat
         table = np.fromiter(groups.values(), object)[bin_order(bins, groups, name, strict=True)]
     else:
         table, labels = np.array(groups, object), axis_labels(groups, 0)
-        if bins.ndim > 1 and table.shape == bins.shape:
+        if bins.ndim > 1 and sorted(table.shape) == sorted(bins.shape):
             table = table.ravel()[_grid_positions(bins, groups, name)]
         elif table.ndim in (1, 2) and (len(table) == bins.K or labels is not None):
             table = table[bin_order(bins, labels, name)]
@@ -151,7 +151,7 @@ def _from_bins(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Pat
     paths = [tuple(plain_labels(row)) for row in table.reshape(bins.K, -1)]
     if blank := [bins.describe(k) for k, path in enumerate(paths) if any(map(_is_missing, path))]:
         raise ValueError(
-            f'{name} has no unit for the bins {first_labels(blank)}. Give them one, such as "other".'
+            f'{name} has no unit for the bins {first_labels(blank)}. Give them one, like "other".'
         )
     if all(isinstance(unit, Real) for path in paths for unit in path):
         return paths, sorted(paths)
@@ -161,12 +161,12 @@ def _from_bins(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Pat
 
 def _is_missing(unit: Any) -> bool:
     # NaN differs from itself; pandas' own missing value does not even say whether it does.
-    return unit is None or (unit == unit) is not True  # noqa: PLR0124
+    return unit is None or (unit == unit) is not True
 
 
 def _grid_positions(bins: Bins, grid: Any, name: str) -> Array:
     """Return where each bin lies in the flattened `grid`, whose axes may be labelled."""
-    positions: Any = np.arange(np.prod(bins.shape)).reshape(bins.shape)
+    positions: Any = np.arange(np.size(grid)).reshape(np.shape(grid))
     if hasattr(grid, "dims"):
         positions = grid.copy(data=positions)
     elif hasattr(grid, "iloc"):
