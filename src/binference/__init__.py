@@ -1,6 +1,9 @@
 """Exact population posteriors from catalogues of noisy per-object PDFs."""
 
-from binference import conjugate, diagnostics, inference, plotting, samplers, simulate, validation
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from binference import conjugate, inference, plotting, samplers
 from binference.bins import Basis, Bins, Density, Measure
 from binference.errors import (
     ApproximationWarning,
@@ -10,6 +13,7 @@ from binference.errors import (
     InputWarning,
 )
 from binference.inference import infer
+from binference.inference.groups import infer_groups
 from binference.inputs import Background, Likelihoods, Response, Selection, Systematic
 from binference.model import PopulationModel
 from binference.priors import (
@@ -29,7 +33,12 @@ from binference.priors import (
     PolyaTree,
     PopulationPrior,
 )
-from binference.results import PointEstimate, PopulationResult
+from binference.results import PointEstimate, PopulationResult, Rebinned
+from binference.results.storage import load
+
+if TYPE_CHECKING:
+    from binference import diagnostics, estimator, mixtures, simulate, validation
+    from binference.estimator import ClassLikelihoods, PopulationEstimator
 
 __version__ = "0.1.0.dev0"
 
@@ -39,6 +48,7 @@ __all__ = [
     "Basis",
     "BinferenceWarning",
     "Bins",
+    "ClassLikelihoods",
     "ConvergenceWarning",
     "Density",
     "DiagnosticsError",
@@ -60,18 +70,41 @@ __all__ = [
     "Measure",
     "PointEstimate",
     "PolyaTree",
+    "PopulationEstimator",
     "PopulationModel",
     "PopulationPrior",
     "PopulationResult",
+    "Rebinned",
     "Response",
     "Selection",
     "Systematic",
     "conjugate",
     "diagnostics",
+    "estimator",
     "infer",
+    "infer_groups",
     "inference",
+    "load",
+    "mixtures",
     "plotting",
     "samplers",
     "simulate",
     "validation",
 ]
+
+# The top layers are imported on first use, which keeps ``import binference`` quick.
+_HOMES = {
+    "ClassLikelihoods": "estimator",
+    "PopulationEstimator": "estimator",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'binference' has no attribute {name!r}")
+    module = import_module(f"binference.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

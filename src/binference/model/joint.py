@@ -200,4 +200,4 @@ def joint_term(term: FixedRows, inputs: UncertainInputs, layout: Layout) -> Fixe
         layout.piece_tilt[layout.seen] / layout.piece_efficiency[layout.seen]
     )
     owner = np.maximum(np.cumsum(used) - 1, 0)
-    return FixedRows(term.rows, Design(int(used.sum()), owner, factor, 0 * factor))
+    return term.on(Design(int(used.sum()), owner, factor, 0 * factor))

@@ -10,10 +10,11 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from binference._checks import first_entries
 from binference._types import Array, Matrix
 from binference.inputs import Likelihoods
+from binference.inputs.objects import first_positions
 from binference.priors.simplex import log_sum
+from binference.rows import passes
 from binference.rows.term import Design
 
 
@@ -120,10 +121,10 @@ class Layout:
         usable = self.design(np.ones(self.design.size)) > 0
         if usable.all():
             return
-        lost = likelihoods.rows.stack(lambda block: block.values @ usable.astype(float)) == 0
-        if lost.any():
+        if lost := likelihoods.rows.sum(passes.unexplained, usable.astype(float)):
+            objects = first_positions(lost, likelihoods.N, "objects")
             raise ValueError(
-                f"{first_entries(lost, noun='objects')} can only come from bins where the "
+                f"{objects} can only come from bins where the "
                 "selection is zero, so they could not have been detected. Correct the selection, "
                 "add a Background, or remove them with likelihoods.subset(...)."
             )

@@ -13,6 +13,7 @@ from binference._types import Array
 from binference.bins import Basis, Bins
 from binference.errors import warn
 from binference.inputs import Likelihoods
+from binference.inputs.sampled.term import likelihood_term
 from binference.inputs.systematics import as_systematics
 from binference.model.blocks import Block, KernelBlock, population_block
 from binference.model.charts import TOTAL_EXPONENT, Detected, WithTotal, product
@@ -106,7 +107,7 @@ class PopulationModel:
         self.likelihoods, self.prior = data, prior or Dirichlet.adaptive()
         self.bins, self.basis, self.selection = data.bins, data.basis, data.selection
         self.layout = layout = Layout(data)
-        self.term = FixedRows(data.rows, layout.design)
+        self.term = likelihood_term(data, layout.design)
         self._gammas = [part.gamma for part in layout.backgrounds if part.fixed is None]
         self._background_prior = BoundGamma(*np.array(self._gammas).T) if self._gammas else None
         support = Support(self.basis, layout.active, layout.efficiency, self._stacked_counts)
@@ -291,8 +292,7 @@ class PopulationModel:
 
     @cached_property
     def _constant(self) -> float:
-        data = self.likelihoods
-        return float(data.weights @ data.log_scale - self.layout.fixed.sum())
+        return float(self.likelihoods.total_log_scale - self.layout.fixed.sum())
 
     def _split(self, value: Any) -> tuple[Array, Array, Array]:
         """Return the visible components, the backgrounds, and which points are in the support."""

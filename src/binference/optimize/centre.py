@@ -18,12 +18,20 @@ _MAX_STEPS = 60
 def find_centre(term: FixedRows, blocks: Sequence[Block]) -> tuple[Expansion, Array]:
     """Climb to the mode in log rates, by damped Newton steps that start from a subsample.
 
+    The term remembers the answer, so that the corrections and the sampler share one climb.
+
     Returns
     -------
     centre : Expansion
     precision : ndarray
         The posterior precision of the log rates there.
     """
+    if term.found is None or term.found[0] is not blocks:
+        term.found = blocks, _climb(term, blocks)
+    return term.found[1]
+
+
+def _climb(term: FixedRows, blocks: Sequence[Block]) -> tuple[Expansion, Array]:
     rates = _start(term, blocks)
     previous = None
     for _ in range(_MAX_STEPS):

@@ -101,6 +101,8 @@ class Gibbs(Sampler):
             return f"the prior {model.prior!r} is not conjugate"
         if model.likelihoods.fractional:
             return "it labels whole objects, and the weights are fractional"
+        if not model.term.plain:
+            return "the correction for few samples per object is not conjugate"
         if model.cut:
             return "its selection on the measurement is uncertain, which takes samplers.Cut(model)"
         if model.inputs is not None and model.inputs.systematics:
