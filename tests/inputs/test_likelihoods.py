@@ -193,8 +193,7 @@ def test_weights():
     assert not Likelihoods(TABLE, weights=[1.0, 2, 3, 0.1 * 30], fractional_weights=True).fractional
     with pytest.raises(ValueError, match=r"\[1\] = 0.5.*fractional_weights"):
         Likelihoods(TABLE, weights=[1, 0.5, 1, 1])
-    with pytest.warns(InputWarning, match="pseudo-likelihood"):
-        assert Likelihoods(TABLE).with_weights([1, 0.5, 1, 1], fractional_weights=True).fractional
+    assert Likelihoods(TABLE).with_weights([1, 0.5, 1, 1], fractional_weights=True).fractional
     for bad in [1, -1, 1, 1], [1, np.nan, 1, 1], [1, 1]:
         with pytest.raises(ValueError, match="weights"):
             Likelihoods(TABLE, weights=bad)

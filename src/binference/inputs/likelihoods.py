@@ -67,7 +67,8 @@ class Likelihoods(
         Names of the objects. By default a labelled table's index, or else their positions.
     lazy : bool, optional
         Whether to leave `values` where they are, and read them anew in every pass. By default
-        that is done for Dask arrays, and for arrays on disk of over 4.2 million numbers.
+        that is done for Dask arrays, and for arrays on disk of over 4.2 million numbers
+        (268 million with over 1200 columns).
 
     Attributes
     ----------

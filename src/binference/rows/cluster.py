@@ -33,7 +33,7 @@ class DaskParts:
         starts = [np.arange(start, stop, longest) for start, stop in pairwise(edges)]
         self.arrays = arrays
         self.bounds: Array = np.append(np.concatenate(starts), edges[-1])
-        self._placed: tuple[Any, list[Any]] | None = None
+        self._placed: tuple[Any, list[Any], Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_placed": None}
@@ -67,7 +67,7 @@ class DaskParts:
             if client is not None and sum(array.nbytes for array in arrays) < _room(client):
                 arrays = client.persist(arrays)
             chunks = zip(*(array.to_delayed().ravel() for array in arrays), strict=True)
-            self._placed = client, list(chunks)
+            self._placed = client, list(chunks), arrays  # workers free what no array refers to
         return self._placed[1]
 
     def _chunked(self, array: Any) -> Any:

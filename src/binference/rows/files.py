@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -13,8 +14,10 @@ import numpy as np
 from binference._threads import ordered_map
 from binference._types import Array
 from binference.rows.store import add
+from binference.rows.term import DENSE_LIMIT
 
 LAZY_ENTRIES = 1 << 22  # up to here, a file is simply read
+_DEAR_ENTRIES = 1 << 28
 
 Task = Callable[..., Any]
 
@@ -53,12 +56,17 @@ def is_dask(array: Any) -> bool:
 def is_stored(values: Any) -> bool:
     """Whether `values` are numbers in a memmap, or in an HDF5, Zarr or Dask array."""
     array = _unlabelled(values)
-    chunked = hasattr(array, "chunks") and not hasattr(array, "dims")
+    chunked = hasattr(array, "chunks") and not hasattr(array, "indexes")
     return (chunked or isinstance(array, np.memmap)) and _is_numeric(array)
 
 
-def stays_lazy(values: Any, lazy: bool | None, width: int | None = None) -> bool:
-    """Whether to leave `values` where they are, given that each object's row has `width` entries."""
+def stays_lazy(
+    values: Any, lazy: bool | None, width: int | None = None, dear: bool = False
+) -> bool:
+    """Whether to leave `values` where they are, if each object's row has `width` entries.
+
+    Rows that are `dear` to make, or too wide for a surrogate, are worth far more memory.
+    """
     if lazy not in (None, True, False):
         raise ValueError(f"lazy must be True, False or None, not {lazy!r:.60}.")
     array = _unlabelled(values)
@@ -69,8 +77,9 @@ def stays_lazy(values: Any, lazy: bool | None, width: int | None = None) -> bool
         )
     if not (is_stored(array) if lazy is None else lazy) or array.size == 0:
         return False
-    entries = array.size if width is None else array.shape[0] * width
-    return bool(lazy or is_dask(array) or entries > LAZY_ENTRIES)
+    width = width or math.prod(array.shape[1:])
+    limit = _DEAR_ENTRIES if dear or width > DENSE_LIMIT else LAZY_ENTRIES
+    return bool(lazy or is_dask(array) or array.shape[0] * width > limit)
 
 
 def readable(values: Any) -> Any:
@@ -100,7 +109,8 @@ class _Dataset:
 
 
 def _unlabelled(values: Any) -> Any:
-    return values.data if hasattr(values, "dims") and getattr(values, "chunks", None) else values
+    """Return the Dask array inside a DataArray; anything else stays as it is."""
+    return values.data if hasattr(values, "indexes") and getattr(values, "chunks", None) else values
 
 
 def _is_numeric(array: Any) -> bool:

@@ -69,7 +69,7 @@ class FromGaussian(Convertible):
         lazy : bool, optional
             Whether to make the rows anew in every pass, and not store them. By default that is
             done if `mean` is a Dask array, or is on disk and the rows hold over 4.2 million
-            numbers. Not with `points`.
+            numbers (268 million if they have no closed form). Not with `points`.
         **options
             The options of `Likelihoods`, such as `weights`, `selection` and `drop_empty`.
 
@@ -92,7 +92,7 @@ class FromGaussian(Convertible):
         names = (None,) if points is not None else as_grid(bins).bins.names
         mean, sigma = _match_axes(mean, sigma, names)
         settings = len(names), missing, Accuracy(tol, max_depth)
-        if points is None and stays_lazy(mean, lazy, as_grid(bins).n_pieces):
+        if points is None and _stays_lazy(mean, lazy, as_grid(bins), cov, options):
             lazy_source = _lazy_source(mean, sigma, cov, settings, as_grid(bins), options)
             return cls._from_source(lazy_source, bins, **options)
         if lazy and points is not None:
@@ -130,6 +130,13 @@ def _check_shapes(shape: tuple[int, ...], cov: Any, ndim: int) -> None:
             f"cov has shape {np.shape(cov)}. Pass one ({ndim}, {ndim}) matrix or one for "
             "each object; for independent errors, pass sigma."
         )
+
+
+def _stays_lazy(mean: Any, lazy: Any, basis: Basis, cov: Any, options: dict[str, Any]) -> bool:
+    selection = options.get("selection")
+    weighted = callable(selection) or getattr(selection, "truth_function", None) is not None
+    linear = all(measure.is_linear for measure in basis.cells.measures)
+    return stays_lazy(mean, lazy, basis.n_pieces, weighted or cov is not None or not linear)
 
 
 def _lazy_source(

@@ -13,8 +13,7 @@ from binference.bins import Basis, Bins, Density
 from binference.inputs.columns import scale_entries
 from binference.inputs.interim import check_kind
 from binference.inputs.source import Converted, Convertible
-from binference.inputs.tables.interim import _read as read_interim
-from binference.inputs.tables.interim import convert_posteriors
+from binference.inputs.tables.interim import convert_posteriors, read_interim
 from binference.inputs.tables.normalisation import (
     REPRESENTATIONS,
     likelihood_representation,
