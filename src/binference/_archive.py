@@ -9,7 +9,9 @@ from __future__ import annotations
 import datetime
 import math
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache, partial
+from importlib import import_module
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -21,6 +23,7 @@ Path: TypeAlias = "str | os.PathLike[str]"
 FORMAT = "binference"
 VERSION = 1
 HEADER = "header.json"
+_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"))  # their modules are slow to import
 
 
 def write(path: Path, kind: str, content: Any) -> None:
@@ -50,7 +53,6 @@ def read(path: Path, kinds: Collection[str]) -> tuple[str, Any]:
     """Return the kind and the content of a saved file, which must be of one of `kinds`."""
     import json
     import zipfile
-    from functools import cache
 
     @cache
     def member(name: str) -> Array:
@@ -80,7 +82,8 @@ def damaged(path: Path, cause: Exception) -> ValueError:
 def storable(value: Any) -> Any:
     """Return `value` with its text in place of each part that `write` cannot store."""
     if isinstance(value, np.ndarray):
-        return np.frompyfunc(storable, 1, 1)(value) if value.dtype == object else value
+        plain = value.dtype != object or _simple(value.flat)
+        return value if plain else np.frompyfunc(storable, 1, 1)(value)
     if isinstance(value, Mapping):
         return {storable(key): storable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -90,6 +93,11 @@ def storable(value: Any) -> Any:
     except TypeError:
         return str(value)
     return value
+
+
+def _simple(items: Iterable[Any]) -> bool:
+    """Say quickly whether `items`, which may be millions of ids, are JSON as they stand."""
+    return set(map(type, items)) <= {str, int}
 
 
 def _problem(header: Any, kinds: Collection[str]) -> str:
@@ -147,7 +155,7 @@ def _encode(value: Any, place: str, arrays: dict[str, Array]) -> Any:
             return {key: part(key, item) for key, item in value.items()}
         return {"$dict": [part(n, list(pair)) for n, pair in enumerate(value.items())]}
     if isinstance(value, list | tuple):
-        items = [part(n, item) for n, item in enumerate(value)]
+        items = value if _simple(value) else [part(n, item) for n, item in enumerate(value)]
         return items if isinstance(value, list) else {"$tuple": items}
     return _encode_scalar(value)
 
@@ -168,12 +176,15 @@ def _encode_scalar(value: Any) -> Any:
     for cls in (datetime.datetime, datetime.date, datetime.time):
         if isinstance(value, cls) and value == value:  # pandas' missing time is a datetime
             return {"$" + cls.__name__: cls.isoformat(value)}  # type: ignore[arg-type]
+    for module, name in _AS_TEXT:
+        if (type(value).__module__, type(value).__name__) == (module, name):
+            return {"$" + name.lower(): str(value)}
     raise TypeError(f"A {type(value).__name__} cannot be saved.")
 
 
 def _decode(value: Any, member: Callable[[str], Array]) -> Any:
     if isinstance(value, list):
-        return [_decode(item, member) for item in value]
+        return value if _simple(value) else [_decode(item, member) for item in value]
     if not isinstance(value, dict):
         return value
     parts = {key: _decode(item, member) for key, item in value.items()}
@@ -181,6 +192,10 @@ def _decode(value: Any, member: Callable[[str], Array]) -> Any:
     if not tag.startswith("$"):
         return parts
     return (member if tag == "$array" else _READERS[tag])(parts[tag])
+
+
+def _from_text(module: str, name: str, text: str) -> Any:
+    return getattr(import_module(module), name)(text)
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
@@ -194,4 +209,5 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "$datetime": datetime.datetime.fromisoformat,
     "$date": datetime.date.fromisoformat,
     "$time": datetime.time.fromisoformat,
+    **{"$" + name.lower(): partial(_from_text, module, name) for module, name in _AS_TEXT},
 }
