@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg.blas import dger
 
 from binference._types import Array, Matrix
+from binference.rows import thinning
+from binference.rows.passes import dense
 from binference.rows.store import BLOCK_ROWS, Block
 
 _SEARCH_ENTRIES = 1 << 15  # objects times rates in one search, which then stays in cache
 _FEW_COPIES = 32  # up to here, drawing each copy is faster than a multinomial
 _MULTINOMIAL_ENTRIES = 1 << 18
+_BATCH = 512  # rates whose labels are held at once
 
 
 def label_counts(block: Block, rates: Array, entropy: int) -> Array:
@@ -35,13 +40,34 @@ def label_counts(block: Block, rates: Array, entropy: int) -> Array:
     return counts
 
 
+def subset_counts(block: Block, rates: Array, entropy: int, members: Matrix) -> tuple[Array, Array]:
+    """Draw as `label_counts` does, and add up the weights of each subset's objects by column.
+
+    `members` is a CSR matrix with a row for each object of the catalogue, which holds its weight in
+    each subset. Returns the subsets that occur in the block, and their sums, of shape
+    (len(rates), those subsets, columns).
+    """
+    rng, weights = _generator(block, entropy), block.weights.astype(np.int64)
+    members = members[block.start : block.start + len(weights)]
+    present, width = np.unique(members.indices), rates.shape[1]
+    members, sums = members[:, present], np.zeros((len(rates), len(present), width))
+    wanted, many = np.diff(members.indptr) > 0, weights > _FEW_COPIES
+    for part in _parts(np.repeat(np.arange(len(weights)), weights * (wanted & ~many)), BLOCK_ROWS):
+        entries = members[part].tocoo()
+        offsets = entries.col.astype(np.intp) * width
+        for total, found in zip(sums, _each_draw(block.values[part], rates, rng), strict=True):
+            keys = found[entries.row] + offsets
+            total += np.bincount(keys, entries.data, total.size).reshape(total.shape)
+    for part in _parts(np.flatnonzero(wanted & many), _MULTINOMIAL_ENTRIES // width):
+        values, owners = dense(block.values[part]), members[part].T
+        for total, rate in zip(sums, rates, strict=True):
+            total += owners @ split(weights[part], values * rate, rng)
+    return present, sums
+
+
 def draw(block: Block, rates: Array, entropy: int) -> Array:
     """Draw the column of one copy of every object: shape (objects, len(rates))."""
-    rng = _generator(block, entropy)
-    if sparse.issparse(block.values):
-        return _search_sparse(block.values, rates, rng).T
-    beyond = _search_dense(block.values, rates, rng).view(np.uint8)
-    return np.unpackbits(beyond, axis=-1, count=len(block.weights)).sum(axis=0, dtype=np.int32).T
+    return np.vstack(list(_batches(block.values, rates, _generator(block, entropy)))).T
 
 
 def tally(columns: Array, width: int, copies: Array | None = None) -> Array:
@@ -65,12 +91,36 @@ def _generator(block: Block, entropy: int) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64([entropy, block.start]))  # NumPy's fastest
 
 
+def _batches(values: Matrix, rates: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield the columns of the objects for some of the rates at a time: shape (some, objects)."""
+    n = values.shape[0]
+    for batch in np.array_split(rates, -(-len(rates) // _BATCH)):
+        if _thinning_pays(values, batch):
+            yield thinning.draw(values, batch, rng)
+            continue
+        ordered = values if sparse.issparse(values) else _by_column(values).T
+        for some in _parts(batch, _SEARCH_ENTRIES // max(1, n)):
+            if sparse.issparse(values):
+                yield _search_sparse(values, some, rng)
+            else:
+                beyond = _search_dense(ordered, some, rng).view(np.uint8)
+                yield np.unpackbits(beyond, axis=-1, count=n).sum(axis=0, dtype=np.int32)
+
+
+def _each_draw(values: Matrix, rates: Array, rng: np.random.Generator) -> Iterator[Array]:
+    return (found for batch in _batches(values, rates, rng) for found in batch)
+
+
+def _thinning_pays(values: Matrix, rates: Array) -> bool:
+    return not sparse.issparse(values) and thinning.pays(values, rates)
+
+
 def _count_single(values: Matrix, rates: Array, rng: np.random.Generator) -> Array:
     """Return the counts of rows that each stand for one object."""
     n, width = values.shape
+    if sparse.issparse(values) or _thinning_pays(values, rates):
+        return np.vstack([tally(found, width) for found in _batches(values, rates, rng)])
     batches = _parts(rates, _SEARCH_ENTRIES // max(1, n))
-    if sparse.issparse(values):
-        return np.vstack([tally(_search_sparse(values, batch, rng), width) for batch in batches])
     values, beyond = _by_column(values).T, np.zeros((width + 1, len(rates)), np.int64)
     beyond[0] = n
     beyond[1:-1] = np.hstack(

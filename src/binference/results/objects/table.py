@@ -1,0 +1,192 @@
+"""A table that sums up each object's posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from binference._checks import as_count, as_float
+from binference._types import Array
+from binference.bins import Bins
+from binference.inputs import Likelihoods
+from binference.inputs.values import Steps, extents
+from binference.inputs.values.steps import exact_values
+from binference.results.objects.assignments import Assignments
+from binference.results.objects.columns import frame
+from binference.results.objects.prediction import Prediction
+from binference.results.summary import bin_labels
+
+_ENTRIES = 1 << 20  # probabilities held at once
+_MAD_TO_SD = 1.4826
+_Segments = tuple[Array, Array, Array]  # masses (objects, segments), and their low and high ends
+
+
+class ObjectTable(Prediction, Assignments):
+    """The table of the fitted objects."""
+
+    def object_table(
+        self,
+        idx: Any = None,
+        level: float = 0.68,
+        *,
+        null: Any = None,
+        axis: int | str = 0,
+        as_frame: bool = False,
+    ) -> Any:
+        """Return a summary of each object's posterior.
+
+        Parameters
+        ----------
+        idx : int, slice or array_like, optional
+            The objects; all by default.
+        level : float
+            The probability in the central interval.
+        null : optional
+            What counts as no effect: a value, by default 0, or a range ``(low, high)``. For
+            categories without positions, a label or a list of them.
+        axis : int or str
+            On a grid, the axis whose value is summed up.
+        as_frame : bool
+            Whether to return a DataFrame; needs the `pandas` extra.
+
+        Returns
+        -------
+        dict of str to ndarray, or DataFrame
+            ``bin``, ``probability``
+                The most probable bin (its number, or its label for categories), and how probable.
+            ``mean``, ``std``, ``lower``, ``upper``
+                Of the true value, if the bins have values. They resolve a thousandth of the range,
+                or a sixteenth of a bin if that is less; on a grid, correspondingly less per axis.
+            ``lfdr``, ``lfsr``
+                The probability of the null, and that of the null or the less likely side of it.
+            ``background``
+                If there are any, their probability. The value is given that it is none of theirs.
+            ``log_predictive``, ``outlier``
+                The log density of the object's data, and how many robust s.d. it lies below the
+                catalogue's median. An object that fits no bin stands out, unless rows were scaled.
+
+        Examples
+        --------
+        >>> from binference import Bins, Likelihoods, infer
+        >>> lk = Likelihoods.from_gaussian([-0.5, 0.0, 0.5], 0.1, Bins([-1, 0, 1]))
+        >>> table = infer(lk, rng=0).object_table()
+        >>> table["std"].round(1), table["lfsr"].round(1)
+        (array([0.1, 0.1, 0.1]), array([0. , 0.5, 0. ]))
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, not {level!r}. Write 0.95 for 95%.")
+        data, positions = self.model.likelihoods, self._positions(idx)
+        axis, every = _axis_number(data.bins, axis), sparse.eye_array(data.shape[1], format="csr")
+        parts = []
+        for some in np.array_split(positions, 1 + len(positions) * data.shape[1] // _ENTRIES):
+            columns = self._probabilities(some, every)
+            parts.append(self._summarise(some, columns, level, null, axis))
+        table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        logs = self._log_predictive(data, np.arange(data.shape[1]))
+        table["log_predictive"] = logs[positions]
+        table["outlier"] = _outlier_scores(logs, data.weights)[positions]
+        return frame(table, self._objects(idx)) if as_frame else table
+
+    def _summarise(
+        self, index: Array, columns: Array, level: float, null: Any, axis: int
+    ) -> dict[str, Array]:
+        data, bins = self.model.likelihoods, self.model.bins
+        both = columns @ self.model.layout.groups
+        best = both[:, : bins.K].argmax(axis=1)
+        names = np.arange(bins.K) if bins.ordered else np.fromiter(bin_labels(bins), object)
+        table = {"bin": names[best], "probability": both[np.arange(len(both)), best]}
+        with np.errstate(invalid="ignore"):  # NaN for an object that only a background explains
+            pieces = columns[:, : data.basis.n_pieces]
+            pieces = pieces / pieces.sum(axis=1, keepdims=True)
+        if bins.ordered or bins.positions is not None:
+            ends = _null_range(null)
+            found = [_describe(*each, level, ends) for each in _segments(data, index, pieces, axis)]
+            names = ["mean", "std", "lower", "upper", "lfdr", "lfsr"]
+            table |= zip(names, np.hstack([np.zeros((6, 0)), *found]), strict=True)
+        elif null is not None:
+            table["lfdr"] = pieces[:, _null_categories(bins, null)].sum(axis=1)
+        if data.backgrounds:
+            table["background"] = both[:, bins.K :].sum(axis=1)
+        return table
+
+
+def _axis_number(bins: Bins, axis: int | str) -> int:
+    names = list(bins.names) if bins.ordered else []
+    number = names.index(axis) if axis in names else axis
+    if isinstance(number, str) or as_count(number, "axis", 0) >= bins.ndim:
+        raise ValueError(f"axis must be a number below {bins.ndim} or a name, not {axis!r}.")
+    return int(number)
+
+
+def _null_range(null: Any) -> Array:
+    ends = np.atleast_1d(as_float(0.0 if null is None else null, "null"))
+    if ends.shape not in ((1,), (2,)) or not ends[0] <= ends[-1]:
+        raise ValueError(f"null must be a value or a range (low, high), not {null!r}.")
+    return ends[[0, -1]]
+
+
+def _null_categories(bins: Bins, null: Any) -> list[int]:
+    labels, wanted = bin_labels(bins), null if isinstance(null, list) else [null]
+    if unknown := [label for label in wanted if label not in labels]:
+        raise ValueError(f"null has the labels {unknown}, which are not among {bins}.")
+    return [k for k, label in enumerate(labels) if label in wanted]
+
+
+def _segments(data: Likelihoods, index: Array, pieces: Array, axis: int) -> Iterator[_Segments]:
+    """Yield, for some objects at a time, the posterior of one axis as rising flat segments."""
+    if not data.bins.ordered:
+        yield _disjoint(pieces, *extents(data))
+        return
+    steps, cells = Steps(data.basis), data.basis.cells
+    edges, along = steps.bins.edges[axis], steps.bins.axis_index[axis][steps.of_cell.ravel()]
+    if edges[0] > edges[-1]:
+        edges, along = edges[::-1], len(edges) - 2 - along
+    collect = sparse.eye_array(len(edges) - 1, format="csr")[along]
+    source = None if data.source is None else data.source.subset(index)
+    exact = exact_values(source, cells.ndim)
+    for part in steps.parts(len(index)):
+        joint = steps.chances(source, data._truth_function, part) * pieces[part, :, None]
+        by_cell = joint.reshape(len(part), cells.K, -1, joint.shape[-1]).sum(axis=2)
+        low, high = edges[:-1], edges[1:]
+        if exact is not None and not np.isnan(known := exact[part, axis, None]).all():
+            low, high = (np.where(np.isnan(known), end, known) for end in (low, high))
+        yield by_cell.reshape(len(part), -1) @ collect, low, high
+
+
+def _disjoint(masses: Array, low: Array, high: Array) -> _Segments:
+    """Cut ranges at the points that lie inside them, and put all in rising order."""
+    ends = np.unique([low, high]).repeat(2)
+    first, last, width = ends[:-1], ends[1:], (high - low)[:, None]
+    inside = (first >= low[:, None]) & (last <= high[:, None])
+    shares = inside * np.divide(last - first, width, out=np.ones(inside.shape), where=width > 0)
+    return masses @ shares, first, last
+
+
+def _describe(masses: Array, low: Array, high: Array, level: float, null: Array) -> Array:
+    """Return the mean, s.d., interval, lfdr and lfsr of mixtures of uniform segments."""
+    width, middle = high - low, (low + high) / 2
+    mean = np.vecdot(masses, middle)
+    std = np.sqrt(np.vecdot(masses, (middle - mean[:, None]) ** 2 + width**2 / 12))
+    running, rows, ends = masses.cumsum(axis=1), np.arange(len(masses)), []
+    for q in ((1 - level) / 2, (1 + level) / 2):
+        at = rows, np.minimum((running < q).sum(axis=1), masses.shape[1] - 1)
+        top, size = (np.broadcast_to(each, masses.shape)[at] for each in (high, width))
+        ends.append(top - size * np.clip((running[at] - q) / np.maximum(masses[at], 1e-300), 0, 1))
+    scale = np.where(width > 0, width, 1.0)
+    below = np.where(width > 0, np.clip((null[0] - low) / scale, 0, 1), low < null[0])
+    above = np.where(width > 0, np.clip((high - null[1]) / scale, 0, 1), high > null[1])
+    lfdr = np.vecdot(masses, np.round(1 - below - above, 14))
+    lfsr = lfdr + np.minimum(np.vecdot(masses, below), np.vecdot(masses, above))
+    return np.array([mean, std, *ends, np.clip(lfdr, 0, 1), np.clip(lfsr, 0, 1)])
+
+
+def _outlier_scores(logs: Array, weights: Array) -> Array:
+    """Return how far each log density lies below the median, in robust s.d. of at least one."""
+    if not len(logs):
+        return logs
+    drops = np.quantile(logs, 0.5, weights=weights, method="inverted_cdf") - logs
+    spread = np.quantile(np.abs(drops), 0.5, weights=weights, method="inverted_cdf")
+    return drops / max(_MAD_TO_SD * spread, 1.0)
