@@ -57,7 +57,7 @@ def test_posteriors_give_back_the_likelihoods():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"n": 0}, "n must"),
+        ({"n": -1}, "n must"),
         ({"sigma": (0.3, 0.1)}, "sigma"),
         ({"bins": Bins.categories(3)}, "bins"),
         ({"selection": 0.5}, "selection_mode"),

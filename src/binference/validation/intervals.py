@@ -93,8 +93,8 @@ def coverage(
     simulate : callable
         ``simulate(rng)`` returns a `Mock`: see `binference.simulate`.
     fit : callable, optional
-        ``fit(mock, rng)`` returns a result with draws. By default `infer` with no option, but for
-        the prior of a mock from `prior_predictive`.
+        ``fit(mock, rng)`` returns a result with draws. By default `infer` with no option; for a
+        mock from `prior_predictive`, with its prior and without corrections.
     n_simulations : int
     levels : float or array_like
         The nominal probabilities of the intervals.

@@ -136,7 +136,8 @@ def sbc(
     simulate : callable
         ``simulate(rng)`` returns a `Mock`: see `binference.simulate.prior_predictive`.
     fit : callable, optional
-        ``fit(mock, rng)`` returns a result with draws. By default `infer` under ``mock.prior``.
+        ``fit(mock, rng)`` returns a result with draws. By default `infer` under ``mock.prior``,
+        without corrections.
     n_simulations : int
     n_draws : int
         The draws that the truth is ranked among. They are thinned from the fit's, which is

@@ -132,7 +132,8 @@ def _map(task: Callable[[int], Run], n: int, n_jobs: int) -> Iterator[Run]:
 
 
 def _plain(mock: Mock, rng: np.random.Generator) -> Any:
-    return infer(mock.likelihoods, mock.prior, rng=rng)
+    # Data from a prior follow the model exactly, so that a correction could only change the target.
+    return infer(mock.likelihoods, mock.prior, corrections=mock.prior is None, rng=rng)
 
 
 def _run(

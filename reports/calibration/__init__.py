@@ -1,0 +1,1 @@
+"""Writes reports/calibration.md: run ``python -m reports.calibration --help``."""
