@@ -144,6 +144,15 @@ def test_gaussian_rows_are_made_in_each_pass(tmp_path):
     assert_allclose(lazy[0].meta["outside_fraction"], loaded[0].meta["outside_fraction"])
 
 
+def test_guard_columns_follow_the_backgrounds():
+    built = []
+    for lazy in (True, False):
+        lk = Likelihoods.from_gaussian(MEAN, 0.3, BINS, background=Background(SIGMA), lazy=lazy)
+        built.append(lk._amended({"guards": 1}, lambda source: -source.mean))
+        assert built[-1].amendments == built[-1][:3].amendments == {"guards": 1}
+    assert_same(*built)
+
+
 def test_gaussian_rows_on_a_grid():
     grid, mean = Bins.grid([0, 2, 5], [0, 0.3, 1]), np.column_stack([MEAN, SIGMA])
     for errors in ({"sigma": [0.5, 0.1]}, {"cov": [[0.3, 0.01], [0.01, 0.02]]}):

@@ -201,6 +201,14 @@ class Catalogue(Convertible):
         self._converted, self.basis = converted, basis
         self._integrates_selection = self._truth_function is not None
 
+    def _amended(self, amendments: dict[str, Any], guards: Callable[[Any], Array] | None) -> Self:
+        """Record `amendments`, and append the columns whose logs `guards` makes of the source."""
+        if guards is not None:
+            self._converted = append_columns(self._converted, guards(self.source))
+        meta = {**self._converted.meta, "amendments": amendments}
+        self._converted = replace(self._converted, meta=meta)
+        return self._sealed()
+
     def _keep(self, index: Array, in_place: bool = False) -> None:
         self._converted = take_rows(self._converted, index, in_place)
         self.weights, self.ids = self.weights[index], self.ids[index]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -46,7 +46,8 @@ class _Plan(NamedTuple):
     ids: Array | None
     weights: PerObject | float | None = None
     allow_fractions: bool = False
-    backgrounds: tuple[PerObject | float, ...] = ()
+    backgrounds: tuple[PerObject | float | Callable[[Any], Array], ...] = ()
+    amendments: dict[str, Any] | None = None
 
 
 class _Census(NamedTuple):
@@ -143,8 +144,22 @@ class Streamed(Catalogue):
 
     def _convert_again(self, basis: Basis) -> None:
         assert self.source is not None
-        self._plan = self._plan._replace(signal=convert(self.source, basis, self.selection))
+        signal = convert(self.source, basis, self.selection)
+        self._plan = self._plan._replace(signal=signal, amendments=None)
         self.basis, self._integrates_selection = basis, self._truth_function is not None
+
+    def _amended(self, amendments: dict[str, Any], guards: Callable[[Any], Array] | None) -> Self:
+        backgrounds = (*self._plan.backgrounds, *filter(None, [guards]))
+        self._plan = self._plan._replace(backgrounds=backgrounds, amendments=amendments)
+        return self._pruned()
+
+    def _recipe(self) -> Recipe:
+        """Return the recipe whose pieces are `Converted`, with all their columns."""
+        signal, columns = self._plan.signal, self._plan.backgrounds
+        if isinstance(self.source, LazySource) and any(map(callable, columns)):
+            sources = replace(self.source.recipe, width=signal.width)
+            return sources.then(_with_guards, self.basis, self.selection, *columns)
+        return signal.then(_with_backgrounds, *columns) if columns else signal
 
     def _remove(self, positions: Array) -> None:
         self._plan = self._plan._replace(signal=self._plan.signal.without(positions))
@@ -153,11 +168,11 @@ class Streamed(Catalogue):
 
     def _pruned(self) -> Self:
         """Check every row and learn the totals, all in one pass."""
-        plan, selection = self._plan, self.selection
-        recipe = plan.signal
-        if plan.backgrounds:
-            recipe = recipe.then(_with_backgrounds, *plan.backgrounds)
+        plan, selection, recipe = self._plan, self.selection, self._recipe()
         self._converted = recipe.at(np.empty(0, np.intp))
+        if plan.amendments is not None:
+            meta = {**self._converted.meta, "amendments": plan.amendments}
+            self._converted = replace(self._converted, meta=meta)
         rows = LazyRows(recipe.then(_as_rows, plan.weights, plan.allow_fractions), self.shape[1])
         rows.passes = self.rows.passes if hasattr(self, "rows") else 0
         tallied = selection is not None and selection.tallied
@@ -212,7 +227,13 @@ def _converted_on(source: Any, basis: Basis, weight: Weight) -> Converted:
 
 def _with_backgrounds(converted: Converted, *logs: Any) -> Converted:
     n = len(converted.log_scale)
-    return append_columns(converted, np.column_stack([np.broadcast_to(part, n) for part in logs]))
+    columns = [part if np.ndim(part) else np.full(n, part) for part in logs]
+    return append_columns(converted, np.column_stack(columns))
+
+
+def _with_guards(source: Any, basis: Basis, selection: Any, *columns: Any) -> Converted:
+    logs = (part(source) if callable(part) else part for part in columns)
+    return _with_backgrounds(convert(source, basis, selection), *logs)
 
 
 def _as_rows(converted: Converted, weights: Any, allow_fractions: bool) -> Rows:

@@ -39,7 +39,7 @@ class LazyRows(Rows):
         return len(self.recipe)
 
     @cached_property
-    def values(self) -> Matrix:  # type: ignore[override]
+    def values(self) -> Matrix:
         """The whole matrix."""
         check_size(len(self) * self.width, way_out=_READ_WHOLE)
         return self.take(np.arange(len(self))).values

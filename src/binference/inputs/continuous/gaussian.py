@@ -94,7 +94,7 @@ class FromGaussian(Convertible):
         settings = len(names), missing, Accuracy(tol, max_depth)
         if points is None and _stays_lazy(mean, lazy, as_grid(bins), cov, options):
             lazy_source = _lazy_source(mean, sigma, cov, settings, as_grid(bins), options)
-            return cls._from_source(lazy_source, bins, **options)
+            return cls._from_source(lazy_source, as_grid(bins), **options)
         if lazy and points is not None:
             raise ValueError("lazy=True cannot serve points. Leave out one of the two.")
         return build(cls, _source(mean, sigma, cov, settings, options), bins, points, options)

@@ -114,7 +114,7 @@ class Table:
             length = wanted // _PLACES
             starts = np.unique(np.linspace(0, max(0, len(self) - length), _PLACES).astype(int))
             runs = [self._data[start : start + length] for start in starts.tolist()]
-            block = np.vstack([self._piece(run).read(slice(None)) for run in runs])
+            block: Matrix = np.vstack([self._piece(run).read(slice(None)) for run in runs])
         else:
             block = self.read(slice(None, None, max(1, len(self) // wanted)))
         block = block.toarray() if self.is_sparse else block
