@@ -12,7 +12,7 @@ from binference.errors import (
     DiagnosticsError,
     InputWarning,
 )
-from binference.inference import infer
+from binference.inference import compare, infer
 from binference.inference.groups import infer_groups
 from binference.inputs import Background, Likelihoods, Response, Selection, Systematic
 from binference.model import PopulationModel
@@ -30,6 +30,7 @@ from binference.priors import (
     LogisticNormal,
     LogisticRandomWalk,
     LogNormal,
+    MixturePrior,
     PolyaTree,
     PopulationPrior,
 )
@@ -68,6 +69,7 @@ __all__ = [
     "LogisticNormal",
     "LogisticRandomWalk",
     "Measure",
+    "MixturePrior",
     "PointEstimate",
     "PolyaTree",
     "PopulationEstimator",
@@ -78,6 +80,7 @@ __all__ = [
     "Response",
     "Selection",
     "Systematic",
+    "compare",
     "conjugate",
     "diagnostics",
     "estimator",

@@ -20,11 +20,11 @@ from binference.model.charts import TOTAL_EXPONENT, Detected, WithTotal, product
 from binference.model.coordinates import log_posterior, posterior_gradient
 from binference.model.joint import Joint, joint_term
 from binference.model.layout import Layout
+from binference.model.preview import Preview
 from binference.model.uncertain import UncertainInputs, uncertain_names
 from binference.priors import Dirichlet, PopulationPrior
 from binference.priors.base import BoundPrior, Chart, Support, as_points
 from binference.priors.rates import BoundGamma
-from binference.rows import passes
 from binference.rows.surrogate import Surrogate
 from binference.rows.term import FixedRows
 
@@ -110,8 +110,9 @@ class PopulationModel:
         self.term = likelihood_term(data, layout.design)
         self._gammas = [part.gamma for part in layout.backgrounds if part.fixed is None]
         self._background_prior = BoundGamma(*np.array(self._gammas).T) if self._gammas else None
-        support = Support(self.basis, layout.active, layout.efficiency, self._stacked_counts)
-        self.bound_prior = self.prior._bind(support)
+        preview = Preview(self.term, layout, self.basis.areas)
+        self.support = Support(self.basis, layout.active, layout.efficiency, preview)
+        self.bound_prior = self.prior._bind(self.support)
         self.has_total = self.bound_prior.kind == "rates" or bool(layout.backgrounds)
         self._check()
         systematics = as_systematics(systematics)
@@ -304,16 +305,6 @@ class PopulationModel:
             inside = inside & self.bound_prior.contains(own)
         value = np.where(inside[..., None], value, 1 / self.layout.size)
         return value[..., :size][..., active], value[..., size:], np.asarray(inside)
-
-    def _stacked_counts(self) -> Array:
-        """Return the detected objects in each bin, were the population flat."""
-        layout, total = self.layout, max(self.term.total, 1.0)
-        flat = self.basis.areas[layout.active] * layout.efficiency
-        guesses = [min(shape / rate, total) if rate else total / 2 for shape, rate in self._gammas]
-        signal = max(total - layout.fixed.sum() - sum(guesses), total / 10)
-        columns = layout.design(np.append(signal * flat / flat.sum(), guesses))
-        stacked = columns * self.term.rows.sum(passes.slope, columns)
-        return (stacked @ layout.groups)[: self.bins.K]
 
     def _check(self) -> None:
         pseudo = float(np.sum(getattr(self.bound_prior, "exponents", 0.0)))

@@ -5,6 +5,7 @@ from binference.priors.dirichlet import Dirichlet
 from binference.priors.hierarchical import HierarchicalDirichlet
 from binference.priors.hyperpriors import Fixed, Gamma, HalfNormal, InverseGamma, LogNormal
 from binference.priors.logistic import LogisticNormal
+from binference.priors.mixture import MixturePrior
 from binference.priors.process import LogisticGP
 from binference.priors.random_walk import LogisticRandomWalk
 from binference.priors.rates import GammaRates
@@ -25,6 +26,7 @@ __all__ = [
     "LogisticGP",
     "LogisticNormal",
     "LogisticRandomWalk",
+    "MixturePrior",
     "PolyaTree",
     "PopulationPrior",
 ]

@@ -68,6 +68,25 @@ class Frame(NamedTuple):
     log_constant: float = 0.0
 
 
+class Preview(Protocol):
+    """A first look at the data, for a prior that adapts to them."""
+
+    @property
+    def counts(self) -> Array:
+        """The stacked count of detected objects in each bin."""
+
+    @property
+    def resolution(self) -> Array:
+        """How well the data fix each bin apart from its neighbours, from 0 to 1."""
+
+
+class FixedPreview(NamedTuple):
+    """A `Preview` whose figures are given."""
+
+    counts: Array
+    resolution: Array
+
+
 class Evidence(Protocol):
     """What the data say about a prior's values, for choosing a `Frame`.
 
@@ -100,14 +119,14 @@ class Support:
         The components in the fit; the others cannot be seen.
     efficiency : ndarray
         The selection of each active component.
-    counts : callable or None
-        Returns the stacked count of detected objects in each bin; None where there are no data.
+    preview : Preview or None
+        None where there are no data.
     """
 
     basis: Basis
     active: Array
     efficiency: Array
-    counts: Callable[[], Array] | None = None
+    preview: Preview | None = None
 
     @property
     def bins(self) -> Bins:

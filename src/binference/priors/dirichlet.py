@@ -44,12 +44,13 @@ class Dirichlet(PopulationPrior):
 
     @classmethod
     def adaptive(cls) -> Dirichlet:
-        """Return the default prior: ``alpha_k = clip(n_k / 10, 1 / K, 1)``.
+        """Return the default prior, which for categories is ``clip(n_k / 10, 1 / K, 1)``.
 
         Here ``n_k`` is the stacked count of detected objects in bin k under a flat population.
         This is ``Dirichlet(1)`` when every bin holds ten objects, and adds less than one object
-        in all to the bins that hold none. It depends on the data, so it can only be bound by a
-        model.
+        in all to the bins that hold none. On ordered bins it is thinner where they are finer than
+        the data resolve, and along a long, sparse tail. It depends on the data, so it can only be
+        bound by a model.
 
         Examples
         --------
@@ -222,12 +223,22 @@ class _Rule:
 
 class _Adaptive(_Rule):
     def __call__(self, support: Support) -> Array:
-        if support.counts is None:
+        if (preview := support.preview) is None:
             raise ValueError(
                 "The default prior depends on the data, and there are none here. "
                 "Choose one that does not, such as prior=Dirichlet(1)."
             )
-        return np.clip(support.counts() / 10, 1 / support.bins.K, 1)
+        counts, least = preview.counts, 1 / support.bins.K
+        if not support.bins.ordered or not counts.any():
+            return np.clip(counts / 10, least, 1)
+        most = np.clip(4 * preview.resolution, 0.2, 1)
+        for divisor in (10, 14, 20, 28, 40):
+            alpha = np.minimum(counts / divisor, most)
+            # The square of the most that these pseudo-objects can shift any sum over the bins,
+            # in standard deviations.
+            if alpha @ (alpha / (counts + 1e-300)) - alpha.sum() ** 2 / counts.sum() < 0.3:
+                break
+        return np.maximum(alpha, least)
 
     def __str__(self) -> str:
         return "adaptive()"
