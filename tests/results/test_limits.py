@@ -103,11 +103,15 @@ def test_no_prior_takes_an_empty_bin_below_three_objects(prior, order):
 def test_limits_beside_noisy_neighbours_agree_with_a_new_fit(rng):
     x = rng.gamma(6, 0.13, 600).clip(0, 1.6) + 0.1 * rng.normal(size=600)
     rows = Likelihoods.from_gaussian(x, 0.1, Bins.linear(0, 3, 15))
-    result = infer(rows, rng=0)
+    result = infer(rows, rng=0, corrections=False)
     alpha = result.model.bound_prior.alpha
     for k in np.flatnonzero(alpha < 0.5)[:2]:
         other = infer(
-            rows, Dirichlet(np.where(np.arange(15) == k, 1, alpha)), rng=1, target_ess=3000
+            rows,
+            Dirichlet(np.where(np.arange(15) == k, 1, alpha)),
+            rng=1,
+            target_ess=3000,
+            corrections=False,
         )
         # The 95% quantile of n exponential draws has a relative error of 1.45 / sqrt(n).
         exact, error = other.quantile(0.95)[k], 1.45 / np.sqrt(3000)

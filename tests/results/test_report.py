@@ -58,12 +58,13 @@ def test_support_is_the_shrinkage_of_the_log_odds(prior, alpha, rng):
 
 
 @pytest.mark.slow
-def test_binning_bias_agrees_with_quadrature():
+@pytest.mark.parametrize("order", [0, 1])
+def test_binning_bias_agrees_with_quadrature(order):
     x = np.random.default_rng(0).triangular(0, 0, 1.5, 150) + stats.norm.ppf(
         (np.arange(150) + 0.5) / 150, scale=0.3
     )
-    rows = Likelihoods.from_gaussian(x, 0.3, Bins([0, 0.5, 2]))
-    fit = infer(rows, Dirichlet(1), rng=0)
+    rows = Likelihoods.from_gaussian(x, 0.3, Basis(Bins([0, 0.5, 2]), order))
+    fit = infer(rows, Dirichlet(1), rng=0, corrections=False)
     bias = fit.binning_bias(rng=0)
 
     def first_bin(data, weights):
@@ -76,7 +77,7 @@ def test_binning_bias_agrees_with_quadrature():
     p = first_bin(kernel @ (flat / flat.sum(1)[:, None]).T, np.column_stack([rho, 1 - rho]))
     hats = np.array([np.interp(z, [0, 0.5, 2], height) for height in np.eye(3)])
     hats /= hats.sum(axis=1, keepdims=True)
-    c = np.random.default_rng(1).dirichlet([0.5, 1, 0.5], 20_000)
+    c = np.random.default_rng(1).dirichlet([0.5, 1, 0.5], 20_000)  # each bin's alpha, shared
     linear = first_bin(kernel @ hats.T, c) @ c @ hats @ flat[0]
     exact = (linear - p @ rho) / np.sqrt(p @ rho**2 - (p @ rho) ** 2)
     assert abs(bias.shift[0] - exact) < 4 * bias.error[0] + 4 * abs(exact) / np.sqrt(800)

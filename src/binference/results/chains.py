@@ -71,7 +71,7 @@ class CheckedDraws(PopulationDraws):
             The messages; empty if all is well.
         """
         sampler = self._sampler_problems(rhat_max, ess_min)
-        inputs = list(self._twins)
+        inputs = self._input_problems()
         found = {ConvergenceWarning: sampler, ApproximationWarning: self._approximations()}
         return checks.report(found | {InputWarning: inputs}, strict, self)
 
@@ -95,6 +95,9 @@ class CheckedDraws(PopulationDraws):
         if (running := self.info.get("running")) and quantity_of(which) == "fractions":
             return running["mean"].copy(), running["std"].copy()
         return super()._moments(which)
+
+    def _input_problems(self) -> list[str]:
+        return list(self._twins)
 
     @cached_property
     def _twins(self) -> list[str]:

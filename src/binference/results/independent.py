@@ -66,6 +66,7 @@ class BootstrapResult(IndependentResult):
     than 5% of the replicates are zero, upper quantiles are at least the profile-likelihood limit.
     """
 
+    _concentrations = None
     _optimum: tuple[Objective, Array] | None = None  # set where a profile can be computed
 
     def quantile(self, q: Any, which: str = "fractions") -> Array:
@@ -82,10 +83,6 @@ class BootstrapResult(IndependentResult):
 
     def _information_ratio(self, masses: Matrix) -> Array:
         return np.full(masses.shape[0], np.nan)
-
-    @property
-    def _concentrations(self) -> None:
-        return None
 
     @cached_property
     def _limit_record(self) -> dict[str, Array]:

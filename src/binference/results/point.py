@@ -174,6 +174,7 @@ class PointEstimate(ObjectOutputs, Saved):
             The messages; empty if all is well.
         """
         rates, inputs = np.exp(self._log_rates[0]), list(self._twins)
+        inputs += self._refolding_problems()
         if not rates[: self.model.layout.size].any():
             inputs.append("The estimated total is zero, so the fractions have no meaning.")
         found = {ConvergenceWarning: self._solver_problems(kkt_max), InputWarning: inputs}

@@ -13,7 +13,7 @@ from binference.convergence import assess
 from binference.model import PopulationModel
 from binference.results.evidence import Evidence
 from binference.results.external import external_log_rates
-from binference.results.objects import ObjectOutputs
+from binference.results.objects import PosteriorObjects
 from binference.results.rebinned import Regrouping
 from binference.results.refitted import Refitted
 from binference.results.scarce import ScarceBins
@@ -21,7 +21,7 @@ from binference.results.storage import Saved
 from binference.results.summary import input_notes, plain_record
 
 
-class PopulationResult(Refitted, ScarceBins, Regrouping, ObjectOutputs, Saved, Evidence):
+class PopulationResult(Refitted, ScarceBins, Regrouping, PosteriorObjects, Saved, Evidence):
     """Draws from the posterior of the population, and what follows from them.
 
     `infer` and the samplers return one.
@@ -162,6 +162,9 @@ class PopulationResult(Refitted, ScarceBins, Regrouping, ObjectOutputs, Saved, E
         ess = min(figures["ess_bulk"].min(), figures["ess_tail"].min())
         state = "converged" if self.converged else "NOT CONVERGED"
         return f"R-hat {figures['rhat'].max():.3f}, ESS {ess:.0f}, {state}"
+
+    def _input_problems(self) -> list[str]:
+        return super()._input_problems() + self._refolding_problems()
 
     def _mixing(self, chains: Array | None = None) -> dict[str, Array]:
         """Return the table's columns on the bins' chains, or on other `chains` from this fit."""

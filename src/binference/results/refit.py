@@ -18,12 +18,13 @@ def engine(name: str) -> Any:
     return getattr(import_module("binference.inference"), name)
 
 
-def fit_again(
-    model: PopulationModel, likelihoods: Any, prior: Any, rng: Seed, **options: Any
-) -> Any:
-    """Sample other rows or another prior, with the uncertain inputs of `model`."""
+def fit_again(result: Any, likelihoods: Any, prior: Any, rng: Seed, **options: Any) -> Any:
+    """Sample other rows or another prior, with the uncertain inputs of `result`."""
+    model = result.model
     systematics = None if model.inputs is None else list(model.inputs.systematics)
     inputs = {"systematics": systematics, "fix_inputs": not model.uncertain}
+    # The rows carry their corrections with them; only that for fractional weights acts on draws.
+    inputs["corrections"] = bool(result.info.get("own_total"))
     return engine("infer")(likelihoods, prior, rng=rng, **inputs, **options)
 
 

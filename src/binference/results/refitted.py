@@ -10,12 +10,13 @@ import numpy as np
 from binference._checks import frozen
 from binference._types import Array, Seed
 from binference.bins import Basis
+from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.kernel import KernelPrior
+from binference.priors.rates import BoundGamma
 from binference.priors.simplex import log_sum
 from binference.results import refit
 from binference.results.chains import CheckedDraws
 from binference.results.checks import TARGET_ESS
-from binference.results.limits import concentrations
 
 if TYPE_CHECKING:
     from binference.results.point import PointEstimate
@@ -30,16 +31,17 @@ class BinningBias(NamedTuple):
     Attributes
     ----------
     shift : ndarray of shape (K,)
-        The change in each mean fraction, in standard deviations of the original fit.
+        Each mean fraction with linear components less that with flat ones, in standard deviations
+        of the latter.
     error : ndarray of shape (K,)
         Its Monte Carlo standard error.
-    linear : PopulationResult
-        The fit with linear components.
+    other : PopulationResult
+        The new fit.
     """
 
     shift: Array
     error: Array
-    linear: PopulationResult
+    other: PopulationResult
 
 
 class Refitted(CheckedDraws):
@@ -90,7 +92,8 @@ class Refitted(CheckedDraws):
 
         A shift of more than about half a standard deviation means that the bins are too wide for
         the errors: use finer ones and `rebin`, or a `Basis`. The input must say what happens
-        within the bins, which a table does not.
+        within the bins, which a table does not. A fit that is linear already is compared with a
+        flat one, which shows the bias that it avoids.
 
         Parameters
         ----------
@@ -106,15 +109,15 @@ class Refitted(CheckedDraws):
         >>> bool(abs(result.binning_bias(rng=0).shift).max() < 0.5)
         True
         """
-        model, alpha = self.model, concentrations(self.model)
+        model, basis, prior = self.model, self.model.basis, self.model.prior
         self.bins.require_ordered("binning_bias()")
-        if model.basis.order:
-            raise ValueError("This fit is linear within its bins already: fit with plain Bins.")
-        rows = model.likelihoods.on_basis(Basis(self.bins, 1, model.basis.resolution))
-        prior = model.prior if alpha is None else refit.with_concentrations(model, alpha)
-        linear = refit.fit_again(model, rows, prior, rng, target_ess=target_ess)
+        rows = model.likelihoods.on_basis(Basis(self.bins, 1 - basis.order, basis.resolution))
+        if isinstance(bound := model.bound_prior, BoundDirichlet | BoundGamma):
+            prior = refit.with_concentrations(model, model.layout.masses @ bound.exponents)
+        other = refit.fit_again(self, rows, prior, rng, target_ess=target_ess)
+        flat, linear = (other, self) if basis.order else (self, other)
         variance = sum(
-            fit.std**2 / fit.diagnostics["ess_bulk"][: self.bins.K] for fit in (self, linear)
+            fit.std**2 / fit.diagnostics["ess_bulk"][: self.bins.K] for fit in (flat, linear)
         )
-        unit = np.where((self.std > 0) & ~model.layout.unconstrained, self.std, np.nan)
-        return BinningBias((linear.mean - self.mean) / unit, np.sqrt(variance) / unit, linear)
+        unit = np.where((flat.std > 0) & ~model.layout.unconstrained, flat.std, np.nan)
+        return BinningBias((linear.mean - flat.mean) / unit, np.sqrt(variance) / unit, other)

@@ -10,6 +10,7 @@ from binference._types import Array, Matrix
 from binference.model.coordinates import rates_of
 from binference.results import limits
 from binference.results.draws import PopulationDraws
+from binference.results.objects.columns import ColumnDraws
 from binference.results.refit import fit_again, with_concentrations
 from binference.results.report import Report
 from binference.results.support import information_ratio
@@ -21,7 +22,7 @@ _BUDGET, _ENTRIES = 60_000, 2_000_000_000
 _FEW = 10  # objects; a prior with no concentrations may hold down a bin with fewer
 
 
-class ScarceBins(PopulationDraws, Report):
+class ScarceBins(PopulationDraws, Report, ColumnDraws):
     """The limits and the support of a posterior's own bins."""
 
     def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
@@ -49,7 +50,7 @@ class ScarceBins(PopulationDraws, Report):
 
     @cached_property
     def _occupancy(self) -> Array:
-        layout, logs = self.model.layout, self._log_rates[self._evenly(32)]
+        layout, logs = self.model.layout, self._log_rates[self._spread(32)]
         if not self.model.has_total:
             logs = logs - logs.max(axis=1, keepdims=True)
         columns = layout.design(rates_of(logs))
@@ -71,7 +72,7 @@ class ScarceBins(PopulationDraws, Report):
             scarce &= alpha < 1
         bins = np.flatnonzero(scarce & ~self.unconstrained)
         most = np.clip(_ENTRIES // (self.model.likelihoods.N * self.bins.K + 1), 256, 1024)
-        picks = self._evenly(int(np.clip(_BUDGET // (len(bins) + 1), 32, most)))
+        picks = self._spread(int(np.clip(_BUDGET // (len(bins) + 1), 32, most)))
         efficiency = None if efficiency is None else efficiency[picks]
         logs = self._log_rates[picks]
         return limits.conditional_limits(
@@ -88,10 +89,7 @@ class ScarceBins(PopulationDraws, Report):
             model, alpha = self.model, np.array(self._concentrations)
             alpha[k] = 1
             prior = with_concentrations(model, alpha)
-            other = fit_again(model, model.likelihoods, prior, self._entropy + int(k))
+            other = fit_again(self, model.likelihoods, prior, self._entropy + int(k))
             names = [name for name in limits.TABULATED if name != "rates" or self._has_rates]
             self._refits[k] = {name: other.draws(name)[:, k].copy() for name in names}
         return self._refits[k]
-
-    def _evenly(self, n: int) -> Array:
-        return ((np.arange(n) + 0.5) * len(self._log_rates) / n).astype(int)

@@ -25,7 +25,7 @@ def information_ratio(prior: BoundPrior, logs: Array, masses: Matrix, seed: int)
     masses = sparse.csr_array(masses)
     filled = np.flatnonzero(np.diff(masses.indptr))
     ratio = np.full(masses.shape[0], np.nan)
-    if len(filled) > 1:
+    if len(filled) > 1 and getattr(prior, "can_sample", True):
         masses, thinned = masses[filled], logs[:: 1 + len(logs) // (2 * _N_DRAWS)]
         ratio[filled] = _log_odds(thinned, masses).var(axis=0) / _variance(prior, masses, seed)
     return ratio
