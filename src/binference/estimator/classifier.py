@@ -69,7 +69,7 @@ class ClassLikelihoods(Estimator):
         if np.ndim(y) != 1:
             raise ValueError(
                 "ClassLikelihoods requires y to be passed, with one label for each object. In a "
-                "pipeline that is fitted to unlabelled objects, wrap a fitted one in FrozenEstimator."
+                "pipeline for unlabelled objects, wrap a fitted one in FrozenEstimator."
             )
         self._check_interim()
         self.classifier_, classes = None, np.unique(y)
@@ -106,9 +106,9 @@ class ClassLikelihoods(Estimator):
         logs = self._log_likelihoods(self._probabilities(X, len(self.classes_)), self.interim_)
         if self.recalibrate and len(logs) > self._n_labels:
             warn(
-                f"These {len(logs)} objects outnumber the {self._n_labels} labels, whose noise then "
-                "decides the error of the prevalences. A fit to these rows leaves it out, so its "
-                "intervals are too narrow. A fit to tally(X) includes it.",
+                f"These {len(logs)} objects outnumber the {self._n_labels} labels, whose noise "
+                "then decides the error of the prevalences. A fit to these rows leaves it out, so "
+                "its intervals are too narrow. A fit to tally(X) includes it.",
                 ApproximationWarning,
             )
         return Likelihoods.from_log(logs, Bins.categories(self.classes_), ids=axis_labels(X, 0))

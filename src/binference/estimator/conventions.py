@@ -59,7 +59,7 @@ class Estimator:
 
 def check_table(X: Any, owner: str, width: int | None = None) -> int:
     """Return the number of columns of a bare table, or refuse it in scikit-learn's words."""
-    table = X.tocoo() if sparse.issparse(X) else np.asarray(X)
+    table: Any = X.tocoo() if sparse.issparse(X) else np.asarray(X)
     values, shape = table.data if sparse.issparse(X) else table, table.shape
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported: X must hold real numbers.")

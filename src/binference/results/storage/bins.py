@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from binference._archive import storable
 from binference._types import Array
 from binference.bins import Bins, Measure
-from binference.bins.measure import _Interpolant
 
 _KNOTS = 1 << 13  # of the table of a custom measure, unless the cells alone need more
 
@@ -46,7 +46,7 @@ def stored_labels(bins: Bins) -> list[Any]:
 
 
 def _measure(measure: Measure, edges: Array, resolution: int) -> Any:
-    if measure.is_linear or measure == Measure.log():
+    if measure.is_linear or (measure.name == "log" and measure == Measure.log()):
         return "linear" if measure.is_linear else "log"
     edges = np.sort(edges)
     ends = measure.forward(edges)
@@ -58,12 +58,24 @@ def _measure(measure: Measure, edges: Array, resolution: int) -> Any:
 
 
 def _measure_from(record: Any) -> Any:
-    if isinstance(record, str):
-        return record
-    # Straight lines carry the table beyond the edges, where differences are taken too.
-    z, u = (
-        np.r_[v[0] - 1e9 * (v[1] - v[0]), v, v[-1] + 1e9 * (v[-1] - v[-2])]
-        for v in (record["z"], record["u"])
-    )
-    key = z.tobytes(), u.tobytes()
-    return Measure(_Interpolant(z, u, key), _Interpolant(u, z, key), name=record["name"])
+    return record if isinstance(record, str) else _Tabulated(record["z"], record["u"], record["name"])
+
+
+class _Tabulated(Measure):
+    """A custom measure after loading, which equals the one that it was tabulated from."""
+
+    _table: tuple[Array, Array]
+
+    def __init__(self, z: Array, u: Array, name: str) -> None:
+        vars(self)["_table"] = z, u
+        # Straight lines carry the table beyond the edges, where differences are taken too.
+        z, u = (np.r_[v[0] - 1e9 * (v[1] - v[0]), v, v[-1] + 1e9 * (v[-1] - v[-2])] for v in (z, u))
+        forward, inverse = partial(np.interp, xp=z, fp=u), partial(np.interp, xp=u, fp=z)
+        super().__init__(forward, inverse, name=name)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Measure):
+            return NotImplemented
+        z, u = self._table
+        with np.errstate(all="ignore"):
+            return bool(np.allclose(other.forward(z), u, 0, 1e-9 * np.ptp(u)))

@@ -73,17 +73,17 @@ class SavedLikelihoods(Absent):
 
 
 class SavedBackground(Background):
-    """A background without its density, which is a column of the rows."""
+    """A background without a density for each object, which is a column of the rows."""
 
     def __init__(self, record: dict[str, Any]) -> None:
         self.name, self.guard, self.ids = record["name"], record["guard"], None
-        self.fixed = record["fixed_count"]
+        self.fixed, self._log_density = record["fixed_count"], record["log_density"]
         self.gamma = record["gamma_shape"], record["gamma_rate"]
 
     @property
     def log_likelihood(self) -> Any:
-        """Not known until the rows are attached."""
-        return Absent().rows
+        """The log density, if it is one for all objects."""
+        return Absent().rows if self._log_density is None else np.array(self._log_density)
 
 
 def catalogue_record(data: Likelihoods) -> dict[str, Any]:
@@ -98,6 +98,7 @@ def catalogue_record(data: Likelihoods) -> dict[str, Any]:
             {
                 "name": part.name,
                 "guard": part.guard,
+                "log_density": None if part.log_likelihood.ndim else float(part.log_likelihood),
                 "fixed_count": part.fixed,
                 "gamma_shape": part.gamma[0],
                 "gamma_rate": part.gamma[1],

@@ -16,7 +16,7 @@ from binference.model import PopulationModel
 from binference.results.storage.bins import bins_record
 from binference.results.storage.catalogue import GROUPS, catalogue_record, numbered
 from binference.results.storage.model import SavedModel
-from binference.results.storage.priors import SavedPrior
+from binference.results.storage.priors import SavedPrior, bound_from
 
 _ROUNDING = 1e-6  # of an entry, whose row has a maximum of one: single precision passes
 
@@ -48,7 +48,8 @@ def matching_model(
             f"the fit had the uncertain inputs {list(saved.uncertain)}, and these have "
             f"{list(model.uncertain)}"
         )
-    return model
+    bound = bound_from(saved.record["prior"]["evaluated"], prior, model.support)
+    return model.with_prior(prior, bound)
 
 
 def mismatch(difference: str) -> ValueError:
@@ -138,10 +139,14 @@ def _compare(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
         and [each["tilt"], each["efficiency"], {m: f["scale"] for m, f in each["factors"].items()}]
         for each in (saved["selection"], fresh["selection"])
     ]
+    # A background's density is among the rows, in whichever form it was given.
+    backgrounds = [
+        [part | {"log_density": None} for part in each["backgrounds"]] for each in (saved, fresh)
+    ]
     weights = [1.0 if each["weights"] is None else each["weights"] for each in (old, new)]
     same = {
         "selection is not the same": agree(*selections),
-        "backgrounds are not the same": agree(saved["backgrounds"], fresh["backgrounds"]),
+        "backgrounds are not the same": agree(*backgrounds),
         "corrections are not the same": agree(saved["amendments"], fresh["amendments"]),
         "weights are not the same": np.allclose(weights[0], weights[1], 1e-12, 0),
     }

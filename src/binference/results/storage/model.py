@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from binference._types import Array
 from binference.model import PopulationModel
 from binference.model.layout import Layout
 from binference.priors.base import BoundPrior, PopulationPrior, Support
-from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.rates import BoundGamma
 from binference.results.storage.catalogue import Absent, SavedLikelihoods, catalogue_record
-from binference.results.storage.priors import prior_from, prior_record
+from binference.results.storage.priors import bound_from, prior_from, prior_record
 
 
 class SavedModel(PopulationModel):
@@ -28,6 +26,7 @@ class SavedModel(PopulationModel):
         self.has_total = record["prior"]["on"] == "rates" or bool(layout.backgrounds)
         self.uncertain, self.keep_response = tuple(record["uncertain"]), record["keep_response"]
         self.held = self.surrogates = None
+        self.support = Support(self.basis, layout.active, layout.efficiency)
         gammas = [part.gamma for part in layout.backgrounds if part.fixed is None]
         self._background_prior = BoundGamma(*np.array(gammas).T) if gammas else None
         vars(self).update(
@@ -38,18 +37,14 @@ class SavedModel(PopulationModel):
     @cached_property
     def bound_prior(self) -> BoundPrior:  # type: ignore[override]
         """The prior on the bins that can be seen; binding a smooth one takes a while."""
-        alpha = self.record["prior"]["concentrations"]
-        return self.prior._bind(_support(self)) if alpha is None else BoundDirichlet(alpha)
+        return bound_from(self.record["prior"]["evaluated"], self.prior, self.support)
 
     def with_prior(self, prior: PopulationPrior, bound_prior: BoundPrior) -> PopulationModel:
         """Return the model under another prior, which its record then describes."""
         model = super().with_prior(prior, bound_prior)
-        described = prior_record(prior, bound_prior, _support(self))
+        described = prior_record(prior, bound_prior, self.support)
         vars(model)["record"] = self.record | {"prior": described}
         return model
-
-    def _stacked_counts(self) -> Array:
-        return self.record["stacked_counts"]
 
 
 class _CheckedLayout(Layout):
@@ -64,13 +59,7 @@ def model_record(model: PopulationModel) -> dict[str, Any]:
     if isinstance(model, SavedModel):
         return model.record
     return catalogue_record(model.likelihoods) | {
-        "prior": prior_record(model.prior, model.bound_prior, _support(model)),
-        "stacked_counts": model._stacked_counts(),
+        "prior": prior_record(model.prior, model.bound_prior, model.support),
         "uncertain": list(model.uncertain),
         "keep_response": bool(model.keep_response),
     }
-
-
-def _support(model: PopulationModel) -> Support:
-    layout = model.layout
-    return Support(model.basis, layout.active, layout.efficiency, model._stacked_counts)

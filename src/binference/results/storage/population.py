@@ -93,7 +93,7 @@ class Saved(Stored):
         for name, value in content["findings"].items():
             if name in _FINDINGS:
                 vars(result)[_FINDINGS[name]] = value
-        return result  # type: ignore[no-any-return]
+        return result
 
 
 def _findings(result: Any) -> dict[str, Any]:

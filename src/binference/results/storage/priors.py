@@ -11,10 +11,11 @@ import numpy as np
 
 from binference import priors
 from binference._archive import storable
-from binference._types import Array
 from binference.priors import dirichlet
 from binference.priors.base import BoundPrior, PopulationPrior, Support
 from binference.priors.hyperpriors import Fixed, Hyperprior
+from binference.priors.mixture import BoundMixture
+from binference.priors.rates import BoundGamma
 from binference.results.storage.bins import stored_labels
 
 # Every constructor that a file can name, with the arguments that are stored.
@@ -55,9 +56,9 @@ class SavedPrior(PopulationPrior):
     record: dict[str, Any]
 
     def _bind(self, support: Support) -> BoundPrior:
-        size, alpha = int(support.active.sum()), self.record["concentrations"]
-        if alpha is not None and len(alpha) == size:
-            return dirichlet.BoundDirichlet(alpha)
+        size, values = int(support.active.sum()), self.record["evaluated"]
+        if len(values.get("concentrations", values.get("shapes", ()))) == size:
+            return bound_from(values, self, support)
         return _Unknown(size, self.record["on"], repr(self))
 
     def __repr__(self) -> str:
@@ -88,8 +89,7 @@ def prior_record(prior: PopulationPrior, bound: BoundPrior, support: Support) ->
         call = _call(prior, support, 0)
     except (TypeError, ValueError):
         call = {"family": None, "arguments": {}}
-    alpha: Array | None = bound.alpha if type(bound) is dirichlet.BoundDirichlet else None
-    return call | {"text": repr(prior), "on": bound.kind, "concentrations": alpha}
+    return call | {"text": repr(prior), "on": bound.kind, "evaluated": _evaluated(bound)}
 
 
 def prior_from(record: dict[str, Any]) -> Any:
@@ -100,9 +100,32 @@ def prior_from(record: dict[str, Any]) -> Any:
         return SavedPrior(record)
 
 
+def bound_from(evaluated: dict[str, Any], prior: Any, support: Support) -> BoundPrior:
+    """Bind `prior` as it was bound in the fit, whatever the rules that adapt to data are now."""
+    if "concentrations" in evaluated:
+        return dirichlet.BoundDirichlet(evaluated["concentrations"])
+    if "shapes" in evaluated:
+        return BoundGamma(evaluated["shapes"], evaluated["rates"])
+    if "components" in evaluated and isinstance(prior, priors.MixturePrior):
+        parts = zip(evaluated["components"], prior.components, strict=True)
+        return BoundMixture([bound_from(*part, support) for part in parts], np.array(prior.weights))
+    bound: BoundPrior = prior._bind(support)
+    return bound
+
+
+def _evaluated(bound: BoundPrior) -> dict[str, Any]:
+    if type(bound) is dirichlet.BoundDirichlet:
+        return {"concentrations": bound.alpha}
+    if type(bound) is BoundGamma:
+        return {"shapes": bound.shape, "rates": bound.rate}
+    if type(bound) is BoundMixture:
+        return {"components": list(map(_evaluated, bound.components))}
+    return {}
+
+
 def _call(prior: Any, support: Support, depth: int) -> dict[str, Any]:
     family = type(prior).__name__
-    if family not in FAMILIES or type(prior) is not getattr(priors, family, None):
+    if family not in FAMILIES or type(prior) is not getattr(priors, family):
         raise TypeError(f"{family} is not one of binference's priors.")
     if family == "Dirichlet" and type(prior.alpha) in _RULES:
         family, prior = _RULES[type(prior.alpha)], prior.alpha

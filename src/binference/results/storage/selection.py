@@ -71,5 +71,5 @@ def _factor_from(record: dict[str, Any], basis: Basis) -> Factor:
 def _not_saved(z: Any = None) -> NoReturn:
     raise ValueError(
         "This needs the selection function, of which the saved result holds only the averages. "
-        "Call attach(likelihoods) on it, with Likelihoods that have the selection."
+        "Pass Likelihoods that were made with that selection."
     )
