@@ -22,7 +22,7 @@ def test_ordered_bins_get_less_only_where_the_data_cannot_resolve_them(rng):
         for sigma in (0.005, 0.2)
     )
     assert (sharp == 1).all()
-    assert (blurred < 1).all()
+    assert (blurred[3:-3] < 1).all()  # the outermost are fixed by what lies beyond them
     assert (blurred >= 0.2).all()
 
 

@@ -45,10 +45,11 @@ class Sweep:
             if not self._rows.is_sparse:
                 self._rows = Rows(np.asfortranarray(values), weights)
             elif followed is None:  # a row with one entry needs no draw
-                single = np.diff(values.indptr) == 1
+                lengths = np.diff(values.indptr)
+                single, longest_first = lengths == 1, np.argsort(-lengths, kind="stable")
                 found = values.indices[values.indptr[:-1][single]]
                 self._certain[:] = np.bincount(found, weights[single], values.shape[1])
-                self._rows = self._rows.take(np.flatnonzero(~single))
+                self._rows = self._rows.take(longest_first[: np.sum(~single)])
         used = np.flatnonzero(design.factor)  # the rest are unseen, or fixed backgrounds
         ones, shape = np.ones(len(used)), (design.size, len(design.owner))
         self._owners = sparse.csr_array((ones, (design.owner[used], used)), shape)
