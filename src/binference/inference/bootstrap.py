@@ -19,6 +19,7 @@ from binference.results import PopulationResult
 from binference.results.independent import BootstrapResult
 from binference.rows.build import check_size
 from binference.rows.replicates import Replicate, slopes
+from binference.rows.term import FixedRows
 from binference.samplers.registry import register
 
 _BATCH_NUMBERS = 25_000_000  # the weights and curvatures of a batch of replicates: 200 MB
@@ -76,18 +77,18 @@ class Bootstrap(Approximation):
         n_samples = as_count(200 if n_samples is None else n_samples, "n_samples")
         model, fit = self.model, self._map
         check_size(n_samples * model.term.size)
-        batched = fit.objective if fit.algorithm == "mix-SQP" else None
+        profiled = fit.objective if fit.algorithm == "mix-SQP" else None
         with one_blas_thread():
             best = fit.solve(model.term, None).solution.rates
-            if batched is not None:
-                fits = self._fit_batches(batched, best, n_samples)
+            if profiled is not None and model.term.plain:
+                fits = self._fit_batches(profiled, best, n_samples)
             else:
                 start = 0.999 * best + 0.001 * flat_start(model)
-                terms = (Replicate(model.term, self._weights()).copied() for _ in range(n_samples))
-                fits = [fit.solve(term, start) for term in terms]
+                fits = [fit.solve(self._replicate(), start) for _ in range(n_samples)]
         solutions, records, _ = zip(*fits, strict=True)
         gaps = np.array([solution.gap for solution in solutions])
         info: dict[str, Any] = {"scheme": self.scheme, "estimator": fit.estimator}
+        info["space"] = fit.space
         if failed := sum(not fit.converged(solution) for solution in solutions):
             info["failure"] = (
                 f"{failed} of {n_samples} replicates did not converge (largest KKT gap: "
@@ -103,7 +104,7 @@ class Bootstrap(Approximation):
             info=info,
             rng=self._rng,
         )
-        result._optimum = None if batched is None else (batched, best)
+        result._optimum = None if profiled is None else (profiled, best)
         return self._announced(result, check)
 
     def _fit_batches(self, objective: Objective, best: Array, n_samples: int) -> list[Fit]:
@@ -129,6 +130,11 @@ class Bootstrap(Approximation):
             ]
             solutions += together(climbs, partial(slopes, term, weights))
         return [Fit(solution, {}, {}) for solution in solutions]
+
+    def _replicate(self) -> FixedRows:
+        term: Any = self.model.term
+        weights = self._weights()
+        return Replicate(term, weights).copied() if term.plain else term.reweighted(weights)
 
     def _weights(self) -> Array:
         """Draw the weights of one replicate."""

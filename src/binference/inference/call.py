@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from binference._types import Seed
 from binference.bins import Basis, Bins
 from binference.errors import ConvergenceWarning, DiagnosticsError, warn
 from binference.inference.bootstrap import Bootstrap
+from binference.inference.corrections import corrected, equivalent, read_bounds, rescaled
 from binference.inference.engine import Approximation
 from binference.inference.options import build, refuse_unknown
 from binference.inference.point import MAP
@@ -38,6 +40,8 @@ def infer(
     systematics: Any = None,
     fix_inputs: bool = False,
     keep_response: bool = False,
+    corrections: bool = True,
+    bounds: Any = None,
     method: str = "auto",
     n_samples: int | None = None,
     target_ess: float = TARGET_ESS,
@@ -67,6 +71,13 @@ def infer(
         As for `Likelihoods`.
     systematics, fix_inputs, keep_response : optional
         As for `PopulationModel`.
+    corrections : bool
+        Whether to check for, and correct, a population that runs past the bins or is not flat
+        within them, few samples per object, fractional weights, and rounding that a tiny interim
+        prior amplifies. ``result.info["corrections"]`` says what was done.
+    bounds : "bins", (low, high), or such a pair for each axis, optional
+        Hard limits of the true value, with None for no limit. "bins" says that nothing lies
+        outside the bins. By default the data decide.
     method : str
         "auto", "hmc", "nuts" and "gibbs" are exact samplers; "laplace" is exact if it passes its
         check; "map" and "em" give a point estimate; "vb" and "bootstrap" are approximations.
@@ -91,6 +102,8 @@ def infer(
 
     Raises
     ------
+    ValueError
+        If the input lacks the information for a correction that it needs.
     DiagnosticsError
         If the chains do not converge within `max_samples`; its `result` holds the draws. With
         `n_samples`, failed checks give a `ConvergenceWarning` instead.
@@ -106,18 +119,22 @@ def infer(
     """
     engine = ENGINES[as_choice(method, "method", ENGINES)]
     target_ess, rng = as_positive(target_ess, "target_ess"), _generator(rng)
+    shared: dict[str, Any] = {
+        "prior": prior,
+        "systematics": systematics,
+        "fix_inputs": fix_inputs,
+        "keep_response": keep_response,
+    }
     model = PopulationModel(
         likelihoods,
-        prior,
         bins=bins,
         interim=interim,
         selection=selection,
         selection_mode=selection_mode,
         background=background,
-        systematics=systematics,
-        fix_inputs=fix_inputs,
-        keep_response=keep_response,
+        **shared,
     )
+    limits, rebuild = read_bounds(bounds, model.bins), partial(PopulationModel, **shared)
     settings: dict[str, Any] = {
         "n_samples": n_samples,
         "max_samples": max_samples,
@@ -128,15 +145,23 @@ def infer(
     options: dict[str, Any] = {"rng": rng} | engine_kwargs
     if prior is not None and issubclass(engine, MAP | Bootstrap):
         options.setdefault("use_prior", True)
-    if issubclass(engine, MAP | Approximation):  # they give their own warnings
-        return build(engine, model, options).run(**settings, check=check)
-    result = build(engine, model, options | {"progress": progress}).run(**settings)
-    if check and (problems := result._sampler_problems()):
-        if n_samples is None:
-            advice = "This error's `result` holds the draws so far; check=False returns them."
-            raise DiagnosticsError("\n".join([*problems, advice]), result)
-        for problem in problems:
-            warn(problem, ConvergenceWarning)
+    model, account = corrected(model, rebuild, limits) if corrections else (model, [])
+    # An estimate has no spread to rescale, and the bootstrap's is right as it is.
+    weighted = corrections and model.likelihoods.fractional
+    weighted = weighted and not issubclass(engine, MAP | Bootstrap)
+    fitted = equivalent(model, rebuild) if weighted else model
+    if self_checked := issubclass(engine, MAP | Approximation):
+        result = build(engine, fitted, options).run(**settings, check=check)
+    else:
+        result = build(engine, fitted, options | {"progress": progress}).run(**settings)
+    result.info["corrections"] = account
+    problems = result._sampler_problems() if check and not self_checked else []
+    result = rescaled(result, model) if weighted else result
+    if problems and n_samples is None:
+        advice = "This error's `result` holds the draws so far; check=False returns them."
+        raise DiagnosticsError("\n".join([*problems, advice]), result)
+    for problem in problems:
+        warn(problem, ConvergenceWarning)
     return result
 
 

@@ -77,6 +77,8 @@ class Background:
     (16.0, 0.8)
     """
 
+    guard = False  # whether it stands for the population beyond the bins
+
     def __init__(
         self,
         density: Any,
@@ -184,6 +186,15 @@ class Background:
             return f"Background({self.name!r}, count={self.fixed:.4g})"
         prior = f"count={shape / rate:.4g}, sd={shape**0.5 / rate:.3g}" if rate else "free"
         return f"Background({self.name!r}, {prior})"
+
+
+class Guard(Background):
+    """The population in one cell beyond the bins. Its column comes from the objects' source."""
+
+    guard = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(1.0, name=name)
 
 
 class BinnedBackground(Background):

@@ -45,14 +45,21 @@ def apply_loss(block: Array, log_scale: Array, lost: Array) -> tuple[Array, Arra
     return block, np.where(lost == 0, log_scale, lost)
 
 
-def warn_of_strays(sigmas: Array, lost: Array, options: dict[str, Any]) -> None:
-    """Name the objects that are kept although they are implausibly far outside the bins."""
+def warn_of_strays(
+    sigmas: Array, lost: Array, options: dict[str, Any], guardable: bool = True
+) -> None:
+    """Name the objects that are kept although they are implausibly far outside the bins.
+
+    They are plausible if others lead up to them, as in a population that runs past the edge.
+    """
     strays = (sigmas > IMPLAUSIBLE) & (lost == 0)
-    if strays.any() and options.get("background") is None:
+    between = np.count_nonzero((sigmas > (PLACEHOLDER + IMPLAUSIBLE) / 2) & (sigmas <= IMPLAUSIBLE))
+    if strays.any() and options.get("background") is None and not (guardable and between > 2):
         warn(
             f"The measurement is over {IMPLAUSIBLE:g} sigma outside the bins for "
-            f"{first_entries(strays, noun='objects')}, which will count in the nearest bin. Widen "
-            "the bins, or remove these objects if their values are placeholders."
+            f"{first_entries(strays, noun='objects')}, which a fit will put in guard cells or "
+            "the nearest bin. Widen the bins, or remove these objects if their values are "
+            "placeholders."
         )
 
 

@@ -67,15 +67,19 @@ def build(
         raise ValueError("points can only stand beside plain 1-D Bins. Leave out the Basis.")
     span = points if basis is None else np.append(points, basis.bins.edges[0])
     sigmas, lost = source.distance(span.min(keepdims=True), span.max(keepdims=True))
-    warn_of_strays(sigmas, lost, options)
+    warn_of_strays(sigmas, lost, options, guardable=False)
     converted = _convert(source, points, basis, lost)
+    meta: dict[str, Any] = {"constructor": source.constructor}
     if basis is None:
         labels, positions = points.tolist(), points
     else:
         labels = [f"exactly {point!r}" for point in points.tolist()]
         labels += [basis.bins.describe(k) for k in range(basis.bins.K)]
         positions = np.append(points, basis.bins.centers)
-    converted = replace(converted, meta={"constructor": source.constructor})
+        edges, index = basis.bins.edges[0], basis.bins.axis_index[0]
+        ends = np.sort([edges[index], edges[index + 1]], axis=0)
+        meta["extents"] = np.hstack([[points, points], ends])
+    converted = replace(converted, meta=meta)
     return cls._from_converted(converted, Bins.categories(labels, positions), **options)
 
 

@@ -22,7 +22,7 @@ from binference.bins.density import Histogram
 from binference.bins.quadrature import evaluate, piece_shapes
 from binference.inputs.continuous.outside import NINES
 from binference.inputs.interim import coverage, unconstrained_pieces
-from binference.inputs.sampled.noise import CellCounts, relative_variance
+from binference.inputs.sampled.noise import CellCounts, Overlaps, relative_variance
 from binference.inputs.sampled.ragged import Ragged, reduce_rows
 from binference.inputs.source import Converted, Weight
 from binference.rows.build import CHUNK_ENTRIES, assemble
@@ -69,6 +69,12 @@ class SampleSource:
             interim=self.interim.subset(index),
             weights=None if self.weights is None else self.weights.subset(index),
         )
+
+    def every_other(self, first: int) -> SampleSource:
+        """Return the source with half of each object's samples: see `Ragged.every_other`."""
+        parts = {name: part for name, part in vars(self).items() if isinstance(part, Ragged)}
+        halves: dict[str, Any] = {name: part.every_other(first) for name, part in parts.items()}
+        return replace(self, **halves)
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Sum the samples into rows, with ``weight(z)`` in each term if given."""
@@ -118,6 +124,32 @@ class SampleSource:
                 _effective_count(_total(y), counts), sums.drawn[rows]
             )
         return variance
+
+    def overlaps(self, basis: Basis, weight: Weight = None) -> Overlaps:
+        """Return the second moments of the terms of each row, relative to the row."""
+        sums, n, width = _Sums(self, basis, weight), len(self.samples), basis.n_pieces
+        group = width if self.components else basis.pieces_per_cell
+        first, second = np.triu_indices(group)
+        left, right = ((np.arange(0, width, group)[:, None] + c).ravel() for c in (first, second))
+        step, blocks = max(1, sums.step // group), []
+        for start in range(0, n, step):
+            counts, columns, terms, _ = sums.terms(slice(start, start + step))
+            cells = (np.arange(len(counts)) * width).repeat(counts) + columns[:, 0]
+            if sums.scattered:
+                filled, keys = np.unique(cells // group, return_inverse=True)
+            else:
+                filled, keys = np.arange(len(counts) * width // group), cells // group
+            y = np.ones((1, len(keys))) if terms is None else terms.T
+            totals = [np.maximum(np.bincount(keys, part, len(filled)), 1e-150) for part in y]
+            ratios = [
+                np.bincount(keys, y[a] * y[b], len(filled)) / (totals[a] * totals[b])
+                for a, b in zip(first, second, strict=True)
+            ]
+            place = (filled[:, None] * len(first) + np.arange(len(first))).ravel()
+            entries = (np.transpose(ratios).ravel(), np.divmod(place, len(left)))
+            blocks.append(sparse.csr_array(entries, (len(counts), len(left))))
+            blocks[-1].eliminate_zeros()
+        return Overlaps(sparse.vstack(blocks, format="csr"), left, right, sums.drawn)
 
 
 class _Sums:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +24,19 @@ def relative_variance(effective: Array, drawn: Array) -> Array:
     return np.where(effective > 0, relative.clip(0), 0.0)
 
 
+class Overlaps(NamedTuple):
+    """For the pairs of columns that one sample can reach, ``sum y_a y_b / (sum y_a sum y_b)``.
+
+    These `ratios` do not depend on the scale of any row or column. For a flat cell, the ratio is
+    one over its effective number of samples. Each object has `drawn` samples in all.
+    """
+
+    ratios: Matrix
+    left: Array
+    right: Array
+    drawn: Array
+
+
 @dataclass(frozen=True)
 class CellCounts:
     """The effective number of samples m of each object in each cell, in single precision.
@@ -39,11 +53,20 @@ class CellCounts:
         """Return the counts of the objects at `index`, sharing the blocks."""
         return replace(self, index=self.index[index])
 
+    def overlaps(self, basis: Basis) -> Overlaps:
+        """Return the overlaps of the cells of an order-0 `basis`."""
+        ratios, cells = self._joined()[self.index].astype(float), np.arange(basis.n_pieces)
+        np.reciprocal(ratios.data, out=ratios.data, where=ratios.data > 0)
+        return Overlaps(ratios, cells, cells, self.drawn[self.index])
+
+    def _joined(self) -> Matrix:
+        return sparse.vstack([sparse.csr_array(block) for block in self.blocks], format="csr")
+
     def variance(self, values: Matrix, basis: Basis, rates: Array) -> Array:
         """Return the relative variance of ``values @ rates``, for rates flat within each cell."""
         entries = (rates / (rates.max() or 1.0), (np.arange(basis.n_pieces), basis.piece_cell))
         by_cell = sparse.csr_array(entries, shape=(values.shape[1], basis.cells.K))
-        counts = sparse.vstack([sparse.csr_array(block) for block in self.blocks], format="csr")
+        counts = self._joined()
         effective, step = np.zeros(len(self.index)), CHUNK_ENTRIES // basis.n_pieces + 1
         for start in range(0, len(effective), step):
             rows = slice(start, start + step)

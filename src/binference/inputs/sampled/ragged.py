@@ -78,6 +78,14 @@ class Ragged:
         """Return the objects at `index`, sharing the data."""
         return replace(self, index=self.index[index], counts=self.counts[index], labels=None)
 
+    def every_other(self, first: int) -> Ragged:
+        """Return each object's values at the even positions, or from `first` = 1 the odd ones."""
+        if self.nested:
+            data = np.fromiter((own[first::2] for own in self.data), object, len(self.data))
+        else:
+            data = self.data[:, first::2]
+        return replace(self, data=data, counts=(self.counts + 1 - first) // 2)
+
     def aligned(self, samples: Ragged, ids: Array | None) -> Ragged:
         """Return these values in the order of `ids`, after checking for one per sample."""
         order = positions_of(self.labels, ids, self.name)

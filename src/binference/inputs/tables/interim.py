@@ -18,6 +18,8 @@ from binference.inputs.source import Converted
 from binference.inputs.tables.normalisation import posterior_representation
 from binference.inputs.tables.reader import Table
 
+_TINY = np.log(30)  # how far below its peak an interim prior amplifies rounding
+
 
 def convert_posteriors(
     table: Table, interim: Any, representation: str | None, interim_representation: str | None
@@ -25,11 +27,12 @@ def convert_posteriors(
     """Turn a table of posteriors into likelihoods."""
     bins = table.bins
     kind = posterior_representation(table.sample(), bins, representation, "representation")
-    prior = _read(interim, interim_representation, table)
+    prior = read_interim(interim, interim_representation, table)
     shared = prior.log_masses(bins) if prior.n_objects is None else None
     if shared is not None and np.all(shared == -np.inf):
         raise ValueError(f"interim is zero in every bin. {WAY_OUT}.")
     log_volume = _log_volume(kind, bins)
+    log_total = 0.0 if shared is None else logsumexp(shared)
     bad_rows, bad_bins = np.zeros(len(table), bool), np.zeros(bins.K, bool)
 
     def chunk(rows: slice) -> tuple[Matrix, Any]:
@@ -41,9 +44,10 @@ def convert_posteriors(
             row, column = ((block > 0) * zero).nonzero()
             bad_rows[rows.start + row] = bad_bins[column] = True
         block, log_scale = scale_entries(block, log_volume + log_reciprocal(log_mass))
-        return block, log_scale + logsumexp(log_mass, axis=-1) + missing
+        total = logsumexp(log_mass, axis=-1) if shared is None else log_total
+        return block, log_scale + total + missing
 
-    values, log_scale = table.assemble(chunk)
+    values, log_scale = table.assemble(chunk, threaded=shared is not None)
     if isinstance(prior, _Priors):
         prior.table.raise_faults()
     if bad_rows.any():
@@ -56,8 +60,31 @@ def convert_posteriors(
         )
     unconstrained = unconstrained_pieces(prior, values, log_scale, Basis(bins))
     described = "one per object" if shared is None else prior
-    meta = {"constructor": "from_table", "representation": kind, "interim": described}
+    meta: dict[str, Any] = {
+        "constructor": "from_table",
+        "representation": kind,
+        "interim": described,
+    }
+    if shared is not None and (tiny := (shared < shared.max() - _TINY) & (shared > -np.inf)).any():
+        if level := _resolution(table.sample()):
+            logs = np.log(level) + log_volume + log_reciprocal(shared) + log_total
+            meta["log_resolution"] = np.where(tiny, logs, -np.inf)
     return Converted(values, log_scale, unconstrained, meta=meta)
+
+
+def _resolution(sample: Array) -> float:
+    """Return the value below which entries were rounded to zero or clipped; 0 if they were not.
+
+    Either leaves a pile of entries at the smallest value, which renormalising blurs a little.
+    """
+    positive = sample[sample > 0]
+    if not positive.size:
+        return 0.0
+    least, total = positive.min(), np.median(sample.sum(axis=1))
+    pile = np.count_nonzero(positive < 1.2 * least)
+    if positive.size < sample.size:
+        return float(least / 2 * (pile >= 5 and least < 0.011 * total))
+    return float(1.2 * least * (pile >= max(5, positive.size / 100) and least < 1.1e-3 * total))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +108,8 @@ class _Priors(Density):
             return np.log(block.toarray() if sparse.issparse(block) else block) + self.log_volume
 
 
-def _read(interim: Any, representation: str | None, table: Table) -> Density:
+def read_interim(interim: Any, representation: str | None, table: Table) -> Density:
+    """Return the prior that all the rows of `table` share, or that of each."""
     bins, shape = table.bins, _shape(interim)
     on_grid = shape == bins.shape or (hasattr(interim, "dims") and len(shape) == bins.ndim)
     if len(shape) < 2 or on_grid:

@@ -1,0 +1,92 @@
+"""A finer basis, where the catalogue is large enough to show that the bins are not flat."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from binference._types import Array
+from binference.bins import Bins
+from binference.inference.corrections.probe import Probe, pilot, watched
+from binference.inputs.amendments import Recipe
+from binference.model import squares
+from binference.rows.term import DENSE_LIMIT
+
+_SHIFT = 0.5  # in s.d.; a 95% interval that is off by this much still covers 92%
+_CLEAR = 4.0  # a difference in log-likelihood, less the number of components in use
+_PILOT = 100_000
+_FINEST = 8
+_MOST_ENTRIES = 4e8
+
+
+def finer_basis(probe: Probe, n_rows: int) -> Recipe:
+    """Return the recipe of the plainest basis that the next finer one would not move.
+
+    Linear pieces add almost no parameters and mix as fast as flat ones, so they come first. They
+    cannot follow a jump, and are passed over if they fit clearly worse. The probe may hold only
+    some of the catalogue's `n_rows` rows.
+    """
+    data = probe.data
+    if data.source is None or not (data.bins.ordered and data.basis.trivial):
+        return {}
+    if probe.root.ndim == 1 or not _expected_shift(probe, n_rows / data.N) > _SHIFT:
+        return {}
+    few = pilot(data, _PILOT)
+    best = start = probe if few is data else probe.of(few)
+    least = _SHIFT * np.sqrt(few.N / n_rows)
+    linear = _finer(start, 1, 1)
+    if linear and start.shift_to(linear).max() > least and _lead(linear, start) > -_CLEAR:
+        best = linear
+    while (basis := best.data.basis).resolution < _FINEST:
+        finer = _finer(start, basis.order, 2 * basis.resolution)
+        if not (finer and best.shift_to(finer).max() > least and _lead(finer, best) > _CLEAR):
+            break
+        best = finer
+    if best.data.rows.entries * data.N / few.N > max(_MOST_ENTRIES, 2 * data.rows.entries):
+        raise ValueError(
+            "The population is not flat within the bins, and the rows on a finer basis would be "
+            f"very large. Convert them on {best.data.basis!r}, if need be with lazy=True. "
+            "corrections=False takes the bins as flat."
+        )
+    chosen = best.data.basis
+    return {} if chosen.trivial else {"order": chosen.order, "resolution": chosen.resolution}
+
+
+def _finer(probe: Probe, order: int, resolution: int) -> Probe | None:
+    bins = probe.data.bins
+    if bins.K * resolution**bins.ndim > DENSE_LIMIT:
+        return None
+    try:
+        finer = probe.amended({"order": order, "resolution": resolution})
+    except ValueError:
+        return None  # the prior or another input exists on the bins alone
+    return finer if finer.model.term.size <= DENSE_LIMIT else None
+
+
+def _lead(one: Probe, other: Probe) -> float:
+    """Return by how much `one` is the better model, by Akaike's criterion."""
+    return one.peak - other.peak - float((one.best > 0.1).sum() - (other.best > 0.1).sum())
+
+
+def _expected_shift(probe: Probe, growth: float) -> float:
+    """Estimate the largest bias in s.d. from the fit alone, less what chance could give.
+
+    Flat bins have a step where the truth is continuous, and noise carries objects down it. The fit
+    makes up for that by moving ``c`` times each step back: ``c`` is 0.4 sigma / width for small
+    errors, about half the share of ambiguous objects, and never passes 1 / 12. The catalogue has
+    `growth` times the probe's rows.
+    """
+    rates, bins = probe.centre.rates, probe.data.bins
+    certain = (squares.diagonal(probe.centre.curvature) * rates**2).sum()
+    ambiguous = max(0.0, 1 - certain / (rates @ probe.centre.slope))
+    changes = min(ambiguous / 2, 1 / 12) * _steps(bins, np.vstack([probe.fractions, probe.offsets]))
+    chance = np.linalg.norm(watched(bins, changes[1:]), axis=0) / probe.spread
+    excess = probe.shift(changes[0]) - (2 if growth == 1 else 3.5) * chance
+    return float(excess.max() * np.sqrt(growth))
+
+
+def _steps(bins: Bins, fractions: Array) -> Array:
+    """Return each bin's excess over its neighbours, in the mass of the smaller of each pair."""
+    faces = bins.neighbors().tocoo()
+    faces.data = np.minimum(*bins.widths[np.array(faces.coords)])
+    density = fractions / bins.widths
+    return density * faces.sum(axis=0) - density @ faces
