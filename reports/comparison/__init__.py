@@ -1,0 +1,1 @@
+"""Writes reports/comparison.md: run ``python -m reports.comparison --help``."""
