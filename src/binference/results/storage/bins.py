@@ -58,7 +58,9 @@ def _measure(measure: Measure, edges: Array, resolution: int) -> Any:
 
 
 def _measure_from(record: Any) -> Any:
-    return record if isinstance(record, str) else _Tabulated(record["z"], record["u"], record["name"])
+    return (
+        record if isinstance(record, str) else _Tabulated(record["z"], record["u"], record["name"])
+    )
 
 
 class _Tabulated(Measure):

@@ -17,6 +17,7 @@ _CLASSES = {
     "bootstrap": ("binference.results.independent", "BootstrapResult"),
     "pooled posterior": ("binference.results.pooled", "PooledResult"),
     "point estimate": ("binference.results.point", "PointEstimate"),
+    "mixture": ("binference.mixtures.result", "MixtureResult"),
 }
 
 

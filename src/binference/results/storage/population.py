@@ -99,7 +99,7 @@ class Saved(Stored):
 def _findings(result: Any) -> dict[str, Any]:
     found = {}
     for name, attribute in _FINDINGS.items():
-        with suppress(ValueError):  # an output that this fit refuses
+        with suppress(Exception):  # an output that fails for this fit must not cost it its draws
             if hasattr(type(result), attribute):
                 found[name] = storable(getattr(result, attribute))
     return found
