@@ -302,6 +302,16 @@ def test_attach_refuses_other_data(values, options, message, reloaded):
         loaded.assignment_probabilities()
 
 
+def test_lazy_rows_and_rows_in_memory_attach_to_each_other(reloaded):
+    catalogues = [bi.Likelihoods(ROWS, weights=[2, 0, 1, 3], lazy=lazy) for lazy in (True, False)]
+    for fitted, given_back in (catalogues, catalogues[::-1]):
+        result = bi.infer(fitted, method="map")
+        loaded = reloaded(result)
+        assert loaded.ids.tolist() == [0, 2, 3]
+        table = loaded.attach(given_back).assignment_probabilities()
+        assert_allclose(table, result.assignment_probabilities())
+
+
 def test_attach_sees_two_swapped_objects_among_many(reloaded, rng):
     values = rng.random((20_000, 3))
     loaded = reloaded(wrapped(bi.Likelihoods(values)))

@@ -72,7 +72,8 @@ class _Tabulated(Measure):
         vars(self)["_table"] = z, u
         # Straight lines carry the table beyond the edges, where differences are taken too.
         z, u = (np.r_[v[0] - 1e9 * (v[1] - v[0]), v, v[-1] + 1e9 * (v[-1] - v[-2])] for v in (z, u))
-        forward, inverse = partial(np.interp, xp=z, fp=u), partial(np.interp, xp=u, fp=z)
+        interpolate: Any = np.interp
+        forward, inverse = partial(interpolate, xp=z, fp=u), partial(interpolate, xp=u, fp=z)
         super().__init__(forward, inverse, name=name)
 
     def __eq__(self, other: object) -> bool:
