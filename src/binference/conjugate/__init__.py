@@ -1,4 +1,4 @@
-"""Closed forms of the Dirichlet-multinomial family, in log space.
+"""Closed forms of the Dirichlet-multinomial family and of mixture priors, in log space.
 
 Parameters come before data. Categories lie along the last axis, and leading axes broadcast.
 Invalid parameters and NaN raise ValueError; a value outside the support scores ``-inf``.
@@ -13,6 +13,12 @@ from binference.conjugate.densities import (
     multinomial_log_pmf,
 )
 from binference.conjugate.draws import log_dirichlet_draws, log_gamma_draws
+from binference.conjugate.families import (
+    BetaMixture,
+    DirichletMixture,
+    DiscreteMixture,
+    NormalMixture,
+)
 from binference.conjugate.normalisers import (
     ln_multinomial_coefficient,
     ln_multivariate_beta,
@@ -26,6 +32,10 @@ from binference.conjugate.updates import (
 )
 
 __all__ = [
+    "BetaMixture",
+    "DirichletMixture",
+    "DiscreteMixture",
+    "NormalMixture",
     "beta_bernoulli_log_marginal",
     "beta_binomial_log_marginal",
     "beta_posterior",

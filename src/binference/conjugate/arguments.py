@@ -9,6 +9,7 @@ from binference._checks import as_float, refuse
 from binference._types import Array
 
 SIMPLEX_TOLERANCE = 1e-6
+_ROUNDING = 1e-3  # of the sum of probabilities that were copied from print
 LARGEST = 2.5e305  # log Gamma overflows just above
 
 
@@ -33,6 +34,15 @@ def as_outcome(values: ArrayLike, name: str) -> Array:
     array = as_float(values, name)
     refuse(np.isnan(array), None, f"{name} is NaN", "Remove or fill those entries.")
     return array
+
+
+def as_probabilities(values: ArrayLike, name: str) -> Array:
+    """Return probabilities that sum to one over the last axis, mending what rounding has done."""
+    array = np.atleast_1d(as_counts(values, name))
+    total = array.sum(axis=-1)
+    problem = f"The sum of {name} is not one"
+    refuse(np.abs(total - 1) > _ROUNDING, total, problem, "Divide them by their sum.")
+    return array / total[..., None]
 
 
 def as_vectors(**arrays: Array) -> tuple[Array, ...]:

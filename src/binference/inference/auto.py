@@ -14,12 +14,14 @@ from binference.optimize.centre import rough_centre
 from binference.optimize.information import missing_fraction
 from binference.results import PopulationResult
 from binference.results.checks import TARGET_ESS
+from binference.rows.term import DENSE_LIMIT
 from binference.samplers import HMC, NUTS, Gibbs
 from binference.samplers.registry import needs_cut, register, require_service
 
 _LONGEST_TIME = 10.0  # in sweeps; a longer prediction is too rough to choose Gibbs on
 _THINNEST_PRIOR = 1e-3  # below this, Gibbs can miss the mode in which a rare class is absent
 _MANY_CELLS = 5000
+_FEW = 20  # entries in a sparse row
 
 
 @register
@@ -55,7 +57,9 @@ class Auto:
         serving = [e for e in (HMC, Gibbs, NUTS) if needs_cut(e, model) or not e.refusal(model)]
         able = [e for e in serving if set(options) <= set(signature(e).parameters)]
         self._engines: list[Any] = able or serving[:1] or [HMC]  # `build` then says what is wrong
-        if HMC in able and Gibbs in able:
+        if HMC in able and model.term.rows.lazy:
+            self._engines, self.reason = [HMC], "Gibbs would read the stored rows in every sweep"
+        elif HMC in able and Gibbs in able:
             gibbs_first, self.reason = _compare(model)
             self._engines = [Gibbs, HMC] if gibbs_first else [HMC, Gibbs]
         else:
@@ -96,6 +100,12 @@ def _compare(model: PopulationModel) -> tuple[bool, str]:
             return True, "the tallied response has too many cells for gradients"
         return False, "gradients move the uncertain inputs and the population together"
     term = model.term
+    if (
+        term.size > DENSE_LIMIT
+        and term.rows.is_sparse
+        and term.rows.entries < _FEW * len(term.rows)
+    ):
+        return True, "with so many bins, sweeps of sparse rows cost less than trajectories"
     objects = float(np.minimum(term.rows.weights, 32).sum())  # beyond that, copies cost no more
     gibbs = 3500 * (8e-6 + 1e-7 * term.size + (6e-9 + 7e-10 * term.size) * objects)
     hmc = 0.07 + 0.012 * term.size + 3e-6 * len(term.rows)

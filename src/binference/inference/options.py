@@ -7,8 +7,11 @@ from inspect import Parameter, signature
 from typing import Any
 
 from binference import samplers
+from binference.inference.pool import Pool
 from binference.model import PopulationModel
 from binference.samplers.registry import needs_cut, require_service
+
+_ESTIMATES = ("map", "em", "bootstrap")  # they give no posterior to pool
 
 
 def refuse_unknown(engine: Any, function: Callable[..., Any], options: dict[str, Any]) -> None:
@@ -26,7 +29,11 @@ def refuse_unknown(engine: Any, function: Callable[..., Any], options: dict[str,
 
 
 def build(engine: Any, model: PopulationModel, options: dict[str, Any]) -> Any:
-    """Return the engine for a model; a sampler goes inside the outer loop that a cut needs."""
+    """Return the engine for a model; a mixture prior, or a cut, puts it inside an outer loop."""
+    if hasattr(model.bound_prior, "components") and engine.method not in _ESTIMATES:
+        return Pool(
+            model, lambda part, rng: build(engine, part, options | {"rng": rng}), options.get("rng")
+        )
     if needs_cut(engine, model):
         refuse_unknown(engine, engine, {k: v for k, v in options.items() if k != "n_groups"})
         return samplers.Cut(model, engine, **options)
