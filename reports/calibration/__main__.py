@@ -19,6 +19,7 @@ from typing import Any
 
 from binference import BinferenceWarning
 
+from ..tables import table
 from . import cells, healthy, ranks, surgery
 
 HERE = Path(__file__).parent
@@ -71,7 +72,7 @@ def _page(cached: dict[str, Any]) -> str:
     def section(part: Any, named: dict[str, tuple]) -> str:
         rows = [part.row(*item, cached[name]) for name, item in named.items() if name in cached]
         missing = [name for name in named if name not in cached]
-        lines = [_table(part.HEADER, rows)] * bool(rows)
+        lines = [table(part.HEADER, rows)] * bool(rows)
         return "\n\n".join(lines + [f"Not measured: {', '.join(missing)}."] * bool(missing))
 
     grid = {f"cell-{cell.name}": (cell,) for cell in cells.CELLS}
@@ -83,7 +84,7 @@ def _page(cached: dict[str, Any]) -> str:
         for attempt in cached.get("healthy", [])
         if attempt["outcome"] != "clean"
     ]
-    listed = f"\n\n{_table(['Problem', 'Outcome', 'Message'], troubles)}" if troubles else ""
+    listed = f"\n\n{table(['Problem', 'Outcome', 'Message'], troubles)}" if troubles else ""
     return Template((HERE / "template.md").read_text(encoding="utf-8")).substitute(
         machine=f"a {os.cpu_count()}-core {platform.machine()} machine, one core to a fit",
         cells=section(cells, grid),
@@ -94,11 +95,6 @@ def _page(cached: dict[str, Any]) -> str:
         healthy=section(healthy, {"healthy": ()}) + listed,
         surgery=section(surgery, {"surgery": ()}),
     )
-
-
-def _table(header: list[str], rows: list[list]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 if __name__ == "__main__":

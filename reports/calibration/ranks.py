@@ -12,7 +12,14 @@ import binference as bi
 from binference import Bins, Likelihoods, simulate, validation
 
 BINS = Bins.linear(0, 1, 5)
-RUNS, DRAWS = 60, 49
+RUNS, DRAWS = {"hmc": 60, "nuts": 30, "gibbs": 40, "laplace": 60, "vb": 100}, 49
+# Chains this short cannot pass R-hat, but `sbc` repeats a fit that has too few effective draws.
+EFFORT = {
+    "hmc": {"n_samples": 12, "check": False},
+    "nuts": {"n_samples": 20, "n_chains": 8, "n_warmup": 40, "check": False},
+    "gibbs": {"n_samples": 150, "n_chains": 8, "n_warmup": 150, "check": False},
+    "vb": {"check": False},
+}
 PRIORS = {
     "Dirichlet": bi.Dirichlet(1),
     "thin-Dirichlet": bi.Dirichlet(0.2),
@@ -58,16 +65,17 @@ class Setup:
 
     def fit(self, mock: simulate.Mock, rng: np.random.Generator) -> bi.PopulationResult:
         """Fit the model that made the data, with no correction for any other."""
-        effort = {"check": False} if self.method == "vb" else {}
-        effort |= {"target_ess": 100} if self.method in ("hmc", "nuts", "gibbs") else {}
-        return bi.infer(
-            self.rows(mock), mock.prior, method=self.method, corrections=False, rng=rng, **effort
-        )
+        options = {"method": self.method, "corrections": False, **EFFORT.get(self.method, {})}
+        return bi.infer(self.rows(mock), mock.prior, rng=rng, **options)
 
 
 def _simulator(prior: bi.PopulationPrior, n: int | None = 100, **options: Any) -> Any:
     n = None if prior.bind(BINS).kind == "rates" else n
     return simulate.prior_predictive(prior, BINS, n, **{"sigma": (0.08, 0.16)} | options)
+
+
+def _components(prior: Any) -> Any:
+    return getattr(prior, "components", [prior])
 
 
 def setups() -> list[Setup]:
@@ -83,7 +91,7 @@ def setups() -> list[Setup]:
         Setup(label, method, _simulator(prior))
         for label, prior in PRIORS.items()
         for method in ("hmc", "nuts", "gibbs")
-        if method != "gibbs" or prior.bind(BINS).conjugate
+        if method != "gibbs" or all(p.bind(BINS).conjugate for p in _components(prior))
     ]
     return [
         *found,
@@ -97,7 +105,7 @@ def setups() -> list[Setup]:
 
 def measure(setup: Setup, runs: int | None = None, **options: Any) -> dict:
     """Return the outcome of one check. `options` go to `sbc`."""
-    found = validation.sbc(setup.simulator, setup.fit, runs or RUNS, DRAWS, **options)
+    found = validation.sbc(setup.simulator, setup.fit, runs or RUNS[setup.method], DRAWS, **options)
     return {
         "runs": len(found.ranks),
         "p": found.p_value,

@@ -46,7 +46,7 @@ def test_sbc_passes_the_exact_posterior_and_flags_a_narrow_one(seed):
 
 
 def test_only_the_likelihood_exposes_a_fit_that_ignores_the_data(seed):
-    constant = {"constant": lambda rho: 1.0}
+    constant = {"constant": lambda rho: (rho * 0.1).sum()}
     found = sbc(EXACT, lambda mock, rng: conjugate(mock, rng, 0), 40, 19, constant, rng=seed)
     p_values = dict(zip(found.names, found.p_values, strict=True))
     assert p_values.pop("log likelihood") < 1e-6

@@ -67,7 +67,7 @@ class Noise:
             self._log_likelihood, bins, "likelihood", args=tuple(columns), log=True
         )
 
-    def _log_likelihood(self, z: Array, *columns: Array) -> Array:
+    def _log_likelihood(self, z: Array, *columns: Array) -> Any:
         ndim = len(self.low)
         axes = [z] if ndim == 1 else np.moveaxis(z, -1, 0)
         triples = zip(axes, columns[:ndim], columns[ndim:], strict=True)

@@ -40,7 +40,8 @@ def _samples(
 ) -> Array:
     bins = likelihoods.bins
     if not bins.ordered:
-        return np.array(bins.labels)[_choices(_posteriors(likelihoods, interim), n_samples, rng)]
+        index = _choices(_posteriors(likelihoods, interim), n_samples, rng)
+        return np.array(bins.labels, object)[index]
     cells, parents = bins.refine(1 + int((_CELLS / bins.K) ** (1 / bins.ndim)))
     index = _choices(_posteriors(likelihoods.on_basis(cells), interim[parents]), n_samples, rng)
     return cells.points(index, rng.random((*index.shape, bins.ndim)))

@@ -73,14 +73,21 @@ def prior_predictive(
             size, total = _n_detected(drawn, empty, generator), float(drawn.sum())
         made = make(size, bins, population=drawn, rng=generator, **true_options)
         data = made.likelihoods.with_selection(selection) if injected else made.likelihoods
-        return replace(made, likelihoods=data, truth=replace(made.truth, total=total), prior=prior)
+        # The fractions are kept as drawn: a thin prior's smallest ones have ranks too.
+        truth = replace(made.truth, rho=drawn / drawn.sum(), total=total)
+        return replace(made, likelihoods=data, truth=truth, prior=prior)
 
     return simulate
 
 
 def _true_selection(selection: Selection, rng: np.random.Generator) -> Selection:
     factor = selection.factors.get(selection.mode)
-    if selection.mode != "on_truth" or not factor or factor.found is None:
+    if (
+        selection.mode != "on_truth"
+        or not factor
+        or factor.found is None
+        or factor.injected is None
+    ):
         raise ValueError("A selection from injections can only be simulated 'on_truth'.")
     return Selection(rng.beta(0.5 + factor.found, 0.5 + factor.injected - factor.found), "on_truth")
 

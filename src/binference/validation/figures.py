@@ -16,9 +16,10 @@ def coverage_figure(
     """Draw each quantity's coverage, with its standard error, against the nominal level."""
     ax, order = axes(ax, (5.0, 4.6)), np.argsort(levels)
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=1)
+    ax.set_prop_cycle(color=[BLUE, VERMILION, GREY, "black"] * 2, marker=[*"os^DvP<X"])
     shifts = 0.008 * (np.arange(len(coverage)) - (len(coverage) - 1) / 2)
     lines = [
-        ax.errorbar(levels[order] + shift, shares[order], error[name][order], fmt="o-", lw=1, ms=4)
+        ax.errorbar(levels[order] + shift, shares[order], error[name][order], lw=1, ms=4)
         for shift, (name, shares) in zip(shifts, coverage.items(), strict=True)
     ]
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02), xlabel="nominal level", ylabel="share that held")
@@ -38,5 +39,7 @@ def rank_figure(names: list[str], offsets: Array, band: Array, flagged: Array, a
             more = f" and {len(listed) - 2} more" * (len(listed) > 2)
             labels.append("pass" if color == BLUE else f"flagged: {', '.join(listed[:2])}{more}")
     ax.set(xlim=(0, 1), xlabel="rank of the truth among the draws", ylabel="ECDF less uniform")
-    ax.legend(handles, labels, frameon=False)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
+    ax.legend(handles, labels, frameon=False, loc="upper right")
     return ax

@@ -179,8 +179,10 @@ def _measure(n_draws: int, functionals: Functionals, trial: Trial) -> tuple[list
         names.append("total")
         columns.append(np.append(total * trial.mock.truth.rho[trial.seen].sum(), draws[:, -1]))
     values = np.column_stack([*columns, evaluate(functionals, fractions)])
-    ties = trial.rng.integers((values[1:] == values[0]).sum(axis=0), endpoint=True)
-    return [*names, *functionals], (values[1:] < values[0]).sum(axis=0) + ties
+    # Rounding must not decide the rank of a quantity that is constant.
+    tied = np.isclose(values[1:], values[0], rtol=1e-12, atol=0)
+    below = ((values[1:] < values[0]) & ~tied).sum(axis=0)
+    return [*names, *functionals], below + trial.rng.integers(tied.sum(axis=0), endpoint=True)
 
 
 def _refuse_adaptive(result: Any) -> None:
