@@ -266,3 +266,18 @@ def test_no_counts_still_weigh_the_efficiency_of_a_tallied_response(engine, rng)
     rates, efficiency = result.rates.reshape(result.n_chains, -1), stats.beta(2.5, 2.5)
     exact = np.divide(*(efficiency.expect(lambda s, k=k: (0.1 + s) ** -k) for k in (2, 1)))
     assert abs(rates.mean() - exact) < limit(1) * mcse(rates) < abs(rates.mean() - 1 / 0.6)
+
+
+def test_an_efficiency_without_misses_keeps_its_law_and_a_long_step(rng):
+    true, truth, measured = np.repeat([0.25, 0.75], 2000), Bins([0, 0.5, 1]), Bins.linear(0, 1, 12)
+    values = np.clip(rng.normal(true, 0.2), 0, 0.99)
+    response = Response.from_events(true, values, truth, measured)
+    model = PopulationModel(Likelihoods.from_binned(response, np.full(12, 5)))
+    result = HMC(model, 16, rng=rng).run(60)
+    assert result.info["step_size"] > 0.1
+    (name,) = model.inputs.chances
+    lossy = (result.nuisances[name][:, 0] < 1 - 1e-6).reshape(16, -1).astype(float)
+    # Sixty objects add nothing to 2,000 events, so the efficiency keeps its Beta prior.
+    hits, misses = model.inputs.hits[0], model.inputs.misses[0]
+    right, wrong = (stats.beta.sf(1e-6, share * misses, hits) for share in (1, 2))
+    assert abs(lossy.mean() - right) < limit(1) * mcse(lossy) < abs(lossy.mean() - wrong)

@@ -96,13 +96,13 @@ class UncertainInputs:
         sizes = {name: len(chance.hits) for name, chance in self.chances.items()}
         sizes |= {part.name: 1 for part in systematics}
         self.places = dict(zip(sizes, slices(list(sizes.values())), strict=True))
-        self._hits, self._misses, self._nominal = (
+        self.hits, self.misses, self._nominal = (
             np.concatenate([np.zeros(0), *(chance[field] for chance in self.chances.values())])
             for field in range(3)
         )
-        self._logits, self._thetas = slices([len(self._hits), len(systematics)])
-        self.start = np.append(np.log(self._hits / self._misses), np.zeros(len(systematics)))
-        self.spread = np.append(np.sqrt(1 / self._hits + 1 / self._misses), [1] * len(systematics))
+        self._logits, self._thetas = slices([len(self.hits), len(systematics)])
+        self.start = np.append(np.log(self.hits / self.misses), np.zeros(len(systematics)))
+        self.spread = np.append(np.sqrt(1 / self.hits + 1 / self.misses), [1] * len(systematics))
 
         variations = Variations(data, layout.seen, folding)
         truth, measurement, spectra = variations(systematics)
@@ -140,7 +140,7 @@ class UncertainInputs:
             for pull, change in zip(pulls, self._changes, strict=True):
                 to_bends = to_bends + pull @ change.T
             odd, even = np.split(to_bends * slopes, 2, axis=1)
-            to_logits = (to_ratios + self._hits) * expit(-logits) - self._misses * expit(logits)
+            to_logits = (to_ratios + self.hits) * expit(-logits) - self.misses * expit(logits)
             return np.hstack([to_logits, odd + even - theta])
 
         truth, measurement = np.minimum(logs, self._ceilings[:, None])
@@ -149,9 +149,9 @@ class UncertainInputs:
     def log_prior(self, parameters: Array, log_cells: Array) -> Array:
         """Return the normalised log density of the parameters and of the cells' log weights."""
         logits, theta = parameters[:, self._logits], parameters[:, self._thetas]
-        chances = log_expit(logits) @ self._hits + log_expit(-logits) @ self._misses
+        chances = log_expit(logits) @ self.hits + log_expit(-logits) @ self.misses
         cells = log_cells @ self.concentrations - np.exp(log_cells).sum(axis=1)
-        constant = betaln(self._hits, self._misses).sum() + gammaln(self.concentrations).sum()
+        constant = betaln(self.hits, self.misses).sum() + gammaln(self.concentrations).sum()
         return chances + cells - (theta**2 + np.log(2 * np.pi)).sum(axis=1) / 2 - constant
 
     def identity(self) -> list[Any]:
@@ -170,7 +170,7 @@ class UncertainInputs:
         """Draw the `held` parameters from their prior, once from each of `n` equal strata."""
         strata = rng.permuted(np.tile(np.arange(n), (len(self.held), 1)), axis=1).T
         levels = (strata + rng.random(strata.shape)) / n
-        chances = betaincinv(self._hits, self._misses, levels[:, self._logits])
+        chances = betaincinv(self.hits, self.misses, levels[:, self._logits])
         logits = logit(np.minimum(chances, 1 - 1e-16))
         return np.hstack([logits, ndtri(levels[:, self._thetas])])[:, self.held]
 

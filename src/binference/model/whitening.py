@@ -45,13 +45,18 @@ class JointCoordinates(Coordinates):
         self.dtype, self.n_exchangeable = base.dtype, base.n_exchangeable
         self.exponents = base.exponents
         shapes = inputs.concentrations
-        self._softplus = SoftPlus(np.sqrt(np.maximum(shapes, 1)), shapes, np.maximum(shapes, 1))
-        cells = self._softplus.inverse(digamma(shapes))
-        cell_spread = np.sqrt(polygamma(1, shapes)) / self._softplus(cells)[1]
+        self._softplus, cells, cell_spread = _gamma_coordinates(shapes)
         free = ~inputs.held
         self._origin = np.concatenate([base.start, inputs.start[free], cells])
         own_spread = np.sqrt(squares.diagonal(base.covariance))
         self._spread = np.concatenate([own_spread, inputs.spread[free], cell_spread])
+        # Where nothing was missed, the logit has a wall on one side and a long tail on the other.
+        # Those are the wall and the tail of the log of the misses, so it takes their coordinates.
+        hits, misses = (part[free[: len(part)]] for part in (inputs.hits, inputs.misses))
+        sure = np.flatnonzero(misses < 0.5)
+        self._sure, self._log_hits = chart.parts[1].start + sure, np.log(hits[sure])
+        self._missed, origin, self._spread[self._sure] = _gamma_coordinates(misses[sure])
+        self._origin[self._sure] = -origin
         self._dense, self._cells = slice(chart.parts[2].start), chart.parts[2]
         self.centres, self.start = np.zeros((1, chart.ndim)), np.zeros(chart.ndim)
         self.covariance = np.ones(chart.ndim)
@@ -71,6 +76,7 @@ class JointCoordinates(Coordinates):
         """Invert `unfold`."""
         own, parameters, cells = (y[:, at] for at in self.chart.parts)
         plain = np.hstack([self._base.fold(own), parameters, self._softplus.inverse(cells)])
+        plain[:, self._sure] = -self._missed.inverse(self._log_hits - y[:, self._sure])
         return self._mixed((plain - self._origin) / self._spread, self._inverse) - self._centres(y)
 
     def log_rates(self, x: Array) -> Array:
@@ -111,6 +117,9 @@ class JointCoordinates(Coordinates):
         y[:, own], stretch[:, own], bend[:, own] = self._base.stretched(y[:, own])
         if cells.stop > cells.start:
             y[:, cells], stretch[:, cells], bend[:, cells] = self._softplus(y[:, cells])
+        if (sure := self._sure).size:
+            log_misses, stretch[:, sure], turn = self._missed(-y[:, sure])
+            y[:, sure], bend[:, sure] = self._log_hits - log_misses, -turn
         return y, stretch, bend
 
     def _seen_sums(self) -> Array:
@@ -138,3 +147,10 @@ class JointCoordinates(Coordinates):
         shifts /= self._base.stretched(self._base.start)[1] * self._spread[own]
         inputs = np.diag(np.arange(len(steps)) >= own.stop)
         return data + (shifts @ root) @ (shifts @ root).T + inputs
+
+
+def _gamma_coordinates(shapes: Array) -> tuple[SoftPlus, Array, Array]:
+    """Return a map to the logs of Gamma variables, and their centre and width before it."""
+    softplus = SoftPlus(np.sqrt(np.maximum(shapes, 1)), shapes, np.maximum(shapes, 1))
+    centre = softplus.inverse(digamma(shapes))
+    return softplus, centre, np.sqrt(polygamma(1, shapes)) / softplus(centre)[1]
