@@ -43,6 +43,7 @@ def test_the_rows_are_those_of_the_simulation(make, bins, options, rng):
     assert score_p_value(mock.likelihoods, np.array([0.3, 0.3, 0.4])) < FALSE_ALARM
 
 
+@pytest.mark.slow
 def test_a_cut_in_the_plane_has_the_efficiency_of_its_errors():
     cut = {"selection": lambda x: x[:, 1] < 2, "selection_mode": "on_measurement"}
     mock = sim.mock_2d(5, GRID, sigma=[[0.1, 0.1], [0.3, 0.3]], rng=0, **cut)
@@ -103,6 +104,7 @@ def test_the_true_response_is_drawn_from_the_tallies(rng):
     assert stats.kstest(shares, stats.beta(3.5, 1.5).cdf).pvalue > FALSE_ALARM
 
 
+@pytest.mark.slow
 def test_a_prior_on_rates_draws_the_number_detected(rng):
     thinned = {"selection": [0.2, 0.2], "selection_mode": "on_truth"}
     simulate = sim.prior_predictive(GammaRates(2, 0.2), Bins.categories(2), **thinned)
@@ -111,6 +113,7 @@ def test_a_prior_on_rates_draws_the_number_detected(rng):
     assert abs(sum(mock.likelihoods.W for mock in mocks) - expected) < 3.3 * np.sqrt(expected)
 
 
+@pytest.mark.slow
 def test_the_true_selection_is_drawn_from_the_injections(rng):
     bins = Bins.categories(2)
     selection = Selection.from_injections([0, 0, 1, 1], [1, 1, 1, 1], bins, "on_truth")

@@ -30,6 +30,7 @@ def test_p_values_are_exact_over_every_possible_outcome():
     assert_allclose(p_values, (p_values <= p_values[:, None] + 1e-9).mean(axis=1), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_false_alarms_do_not_grow_with_the_bins(rng):
     found = ranked(rng.integers(100, size=(100, 500)), 99)
     assert stats.kstest(found.p_values, "uniform").pvalue > FALSE_ALARM
@@ -60,6 +61,7 @@ def test_a_short_fit_is_repeated_for_more_draws():
         sbc(EXACT, lambda mock, _: conjugate(mock, np.random.default_rng(0), size=40), 2, rng=0)
 
 
+@pytest.mark.slow
 def test_coverage_is_nominal_for_the_exact_posterior_and_not_for_a_narrow_one(seed):
     simulate = prior_predictive(FLAT, BINS, 3000, separation=100)
     options = {"levels": 0.5, "functionals": {"first": lambda rho: rho[0]}, "rng": seed}
@@ -81,6 +83,7 @@ def test_coverage_is_nominal_for_the_exact_posterior_and_not_for_a_narrow_one(se
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_sparse_bins_are_judged_by_limits_and_unseen_ones_are_left_out():
     options = {"selection": [1, 1, 0], "selection_mode": "on_truth", "separation": 100}
     found = coverage(
