@@ -1,0 +1,176 @@
+"""The telescoping sampler on the shared chain driver."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from binference._archive import Path
+from binference._checks import as_count
+from binference._labels import axis_labels
+from binference._types import Array, Seed
+from binference.convergence import ess
+from binference.inputs import Likelihoods
+from binference.mixtures.binned import Binned
+from binference.mixtures.kernel import State, Telescope, partitions_per_draw
+from binference.mixtures.moves import Library
+from binference.mixtures.observations import Exact, Observations
+from binference.mixtures.prior import MFM
+from binference.mixtures.reading import read_rows, read_values
+from binference.mixtures.record import Description, Draws
+from binference.mixtures.result import MixtureResult
+from binference.mixtures.selected import Selected
+from binference.mixtures.start import starting_mixtures
+from binference.results.checks import TARGET_ESS
+from binference.samplers.driver import RESULT, Driver
+from binference.samplers.progress import count
+from binference.samplers.trace import Trace
+
+STARTS = (1, 30, 2, 15, 3, 10, 4, 6)
+_STAGE, _SHORTEST, _LONGEST = 10, 50, 1000  # cycles of warm-up
+_OBJECTS = 2800  # in each of the 8 groups of chains; with more, Python's overhead is already small
+_TIMES = 5  # autocorrelation times of warm-up
+
+
+class Telescoping(Driver[MixtureResult]):
+    """The sampler behind `infer_mixture`, for runs that you size or extend yourself.
+
+    Parameters
+    ----------
+    data, errors, prior, selection, selection_mode, fix_inputs, rng, progress
+        As for `infer_mixture`.
+    n_chains : int, optional
+        A multiple of 8. By default from 8 to 256: more where the objects are few.
+    target_ess : float
+        The ESS that `run` will be asked for. Long runs get more chains by default.
+    start : int or sequence of int
+        The numbers of components that the chains start from, as far as the prior allows. The
+        chains form 8 groups, which take these in turn and which R-hat compares.
+    checkpoint : path, optional
+        A folder in which the run saves itself, and from which it resumes.
+
+    Examples
+    --------
+    >>> sampler = Telescoping([0.1, 0.3, 5.2, 5.3], n_chains=8, rng=0)
+    >>> sampler.run(5).n_clusters.shape
+    (40,)
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        errors: Any = None,
+        *,
+        prior: MFM | None = None,
+        selection: Any = None,
+        selection_mode: str | None = None,
+        fix_inputs: bool = False,
+        n_chains: int | None = None,
+        target_ess: float = TARGET_ESS,
+        start: Any = STARTS,
+        rng: Seed = None,
+        progress: bool = False,
+        checkpoint: Path | None = None,
+    ) -> None:
+        if not isinstance(prior, MFM | None):
+            raise TypeError(f"prior must be a binference.mixtures.MFM, not {prior!r:.60}.")
+        self.prior = prior = MFM() if prior is None else copy(prior)
+        self.data: Observations
+        if not isinstance(data, Likelihoods):
+            self.data = read_values(prior.family, data, errors, selection, selection_mode)
+        elif errors is None:
+            self.data = read_rows(prior.family, data, selection, selection_mode, fix_inputs)
+        else:
+            raise ValueError("errors is for values, but Likelihoods hold their errors already.")
+        prior.family = self.data.family
+        if n_chains is None:
+            widest = np.clip(target_ess // 400, 8, 32)
+            n_chains = 8 * int(np.clip(_OBJECTS // self.data.n_rows, 1, widest))
+        super().__init__(n_chains, rng, progress, checkpoint)
+        counts = [as_count(each, "start") for each in np.ravel(start).tolist()]
+        if self.n_chains % len(STARTS) or not 0 < len(counts) <= len(STARTS):
+            raise ValueError(
+                f"n_chains must be a multiple of 8, and start hold 1 to 8 numbers, not {n_chains} "
+                f"and {len(counts)}."
+            )
+        self._starts = prior.nearest_count(np.resize(counts, len(STARTS)))
+        self.n_superchains = len(STARTS) if self.n_chains > len(STARTS) else None
+        self._description = self._describe(data)
+
+    def _describe(self, given: Any) -> Description:
+        data = self.data
+        if isinstance(data, Binned):
+            rows, domain = data.likelihoods, data.domain
+            scale = rows.selection and rows.selection.scale
+            known = rows.ids, rows.W, rows.bins.names, domain.limits
+            return Description(data.family, *known, scale, domain, rows.bins, rows)
+        assert isinstance(data, Exact)
+        ids = axis_labels(given, 0)
+        columns = axis_labels(given, 1) if np.ndim(given) == 2 else None
+        names = (
+            [getattr(given, "name", None)] * data.values.shape[1] if columns is None else columns
+        )
+        return Description(
+            data.family,
+            np.arange(data.n_rows) if ids is None else np.asarray(ids),
+            data.n_objects,
+            tuple(names),
+            np.array([data.values.min(axis=0), data.values.max(axis=0)]),
+            "function" if isinstance(data, Selected) else None,
+        )
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        # An impossible proposal shows as NaN, and is rejected.
+        with super()._working(), np.errstate(all="ignore"):
+            yield
+
+    def _warm_up(
+        self, rng: np.random.Generator, effort: int, previous: tuple[Any, Any] | None
+    ) -> tuple[Telescope, State]:
+        """Run in stages, each with a new library, until the later half of the run mixes."""
+        state = self._first_state(rng) if previous is None else previous[1]
+        watched: list[Array] = []
+        while True:
+            library = Library.of(state.mixtures, self.data.n_objects, rng)
+            kernel, done = Telescope(self.prior, self.data, library), len(watched)
+            for _ in count(done, done + max(_STAGE, done // 4), "warm-up", self.progress):
+                state = kernel.cycle(state, rng)[0]
+                watched.append((state.sizes > 0).sum(axis=1))
+            done, recent = len(watched), np.transpose(watched[len(watched) // 2 :])
+            time = recent.size / float(ess(recent))
+            if done >= effort * np.clip(_TIMES * time, _SHORTEST, _LONGEST):
+                break
+        kernel.thin = max(1, round(time / 3))
+        kernel.autocorrelation_time = max(1.0, time / kernel.thin)
+        starts = self._starts.repeat(self.n_chains // len(STARTS))
+        kernel.info = {"n_warmup": done, "thin": kernel.thin, "start": starts}
+        return kernel, state
+
+    def _first_state(self, rng: np.random.Generator) -> State:
+        mixtures = starting_mixtures(self.prior, self.data, self._starts, rng)
+        mixtures = mixtures.take(np.arange(self.n_chains) * len(STARTS) // self.n_chains)
+        return State(mixtures, np.zeros(mixtures.live.shape, np.int64), None)
+
+    def _collect(self, trace: Trace, info: dict[str, Any]) -> MixtureResult:
+        low, high = self.prior.n_components.support()
+        info |= {"prior": repr(self.prior), "most_components": high if low < high else np.inf}
+        info["seed"] = int(self._stream(RESULT).integers(1 << 63))
+        return MixtureResult(Draws.of(trace.kept), self._description, info)
+
+    def _draw_size(self) -> int:
+        n_rows, ndim = self.data.n_rows, len(self._description.names)
+        labels = n_rows * partitions_per_draw(n_rows, self.n_chains) // (8 * self.n_chains)
+        return labels + 8 * (2 + ndim * (ndim + 3) // 2)
+
+    def _n_monitored(self) -> int:
+        return 4
+
+    def _identity(self) -> list[Any]:
+        rng, family = np.random.default_rng(0), self.prior.family
+        base: Array = family.draw_prior(family.start_hyper()[None], rng)
+        return [self.data.identity(), repr(self.prior), repr(family), base, self._starts]
