@@ -14,6 +14,7 @@ from binference.rows.passes import dense
 from binference.rows.store import BLOCK_ROWS, Block
 
 _SEARCH_ENTRIES = 1 << 15  # objects times rates in one search, which then stays in cache
+_SPARSE_RATES = 8  # at least so many share one sort of a sparse block
 _FEW_COPIES = 32  # up to here, drawing each copy is faster than a multinomial
 _MULTINOMIAL_ENTRIES = 1 << 18
 _BATCH = 512  # rates whose labels are held at once
@@ -95,14 +96,15 @@ def _batches(values: Matrix, rates: Array, rng: np.random.Generator) -> Iterator
     """Yield the columns of the objects for some of the rates at a time: shape (some, objects)."""
     n = values.shape[0]
     for batch in np.array_split(rates, -(-len(rates) // _BATCH)):
-        if _thinning_pays(values, batch):
-            yield thinning.draw(values, batch, rng)
-            continue
-        ordered = values if sparse.issparse(values) else _by_column(values).T
-        for some in _parts(batch, _SEARCH_ENTRIES // max(1, n)):
-            if sparse.issparse(values):
+        step = _SEARCH_ENTRIES // max(1, n)
+        if sparse.issparse(values):
+            for some in _parts(batch, max(step, _SPARSE_RATES)):
                 yield _search_sparse(values, some, rng)
-            else:
+        elif thinning.pays(values, batch):
+            yield thinning.draw(values, batch, rng)
+        else:
+            ordered = _by_column(values).T
+            for some in _parts(batch, step):
                 beyond = _search_dense(ordered, some, rng).view(np.uint8)
                 yield np.unpackbits(beyond, axis=-1, count=n).sum(axis=0, dtype=np.int32)
 
@@ -111,14 +113,10 @@ def _each_draw(values: Matrix, rates: Array, rng: np.random.Generator) -> Iterat
     return (found for batch in _batches(values, rates, rng) for found in batch)
 
 
-def _thinning_pays(values: Matrix, rates: Array) -> bool:
-    return not sparse.issparse(values) and thinning.pays(values, rates)
-
-
 def _count_single(values: Matrix, rates: Array, rng: np.random.Generator) -> Array:
     """Return the counts of rows that each stand for one object."""
     n, width = values.shape
-    if sparse.issparse(values) or _thinning_pays(values, rates):
+    if sparse.issparse(values) or thinning.pays(values, rates):
         return np.vstack([tally(found, width) for found in _batches(values, rates, rng)])
     batches = _parts(rates, _SEARCH_ENTRIES // max(1, n))
     values, beyond = _by_column(values).T, np.zeros((width + 1, len(rates)), np.int64)

@@ -96,9 +96,12 @@ def _draw(
         source = None  # a floor gives mass to pieces that hold no sample
     found = np.empty(pieces.shape, np.intp)
     for part in steps.parts(pieces.shape[1]):
-        chosen = steps.chances(source, weight, part)[np.arange(len(part)), pieces[:, part]]
-        within = search(chosen.reshape(-1, chosen.shape[-1]), rng).reshape(len(pieces), -1)
-        found[:, part] = steps.of_cell[basis.piece_cell[pieces[:, part]], within]
+        chances, own = steps.chances(source, weight, part), pieces[:, part]
+        rows = (own + np.arange(len(part)) * basis.n_pieces).ravel()
+        table = chances.reshape(-1, chances.shape[-1])
+        batches = np.array_split(rows, 1 + len(rows) * table.shape[1] // (8 * _VALUES))
+        within = np.concatenate([search(table[batch], rng) for batch in batches])
+        found[:, part] = steps.of_cell[basis.piece_cell[own], within.reshape(own.shape)]
     drawn = steps.bins.points(found, rng.random(values.shape)).reshape(values.shape)
     if (exact := exact_values(source, basis.bins.ndim)) is not None:
         values[:] = exact

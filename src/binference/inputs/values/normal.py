@@ -41,7 +41,8 @@ def draw_normal(
         others[..., axis] = 0.0
         shift = np.vecdot(others, precision) / precision[:, axis] * scale[:, axis]
         sigma = source.sigma[:, axis] / np.sqrt(precision[:, axis])
-        return _truncated(source.mean[:, axis] - shift, sigma, *ends[axis], rng)
+        low, high = ends[axis]
+        return _truncated(source.mean[:, axis] - shift, sigma, low, high, rng)
 
     for axis in range(cells.ndim):
         z[..., axis] = conditional(axis, axis + 1)

@@ -20,7 +20,7 @@ RESPONSE_DRAWS = 400  # over which outputs are averaged if each draw has a matri
 
 
 class ColumnDraws:
-    """The base of the per-object outputs of a result, which holds draws of the log detected rates."""
+    """The base of the per-object outputs: a result's draws of the log detected rates."""
 
     model: PopulationModel
     _log_rates: Array  # of shape (n_draws, rates)

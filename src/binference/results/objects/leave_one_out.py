@@ -100,7 +100,9 @@ class LeaveOneOut(Prediction):
             table = data.rows.stack(predictive.leave_one_out, self._densities(), groups, fit_all)
             table[:, -3] += data.log_scale
             n_draws = len(self._log_rates)
-        failed = (table[:, -1] > 0) & (table[:, -2] > psis_threshold(max(n_draws, 2)))
+        # k-hat is noisy, so it must pass by one standard error, which is that of a Pareto shape.
+        error = 1.7 / np.sqrt(3 * np.sqrt(n_draws))
+        failed = (table[:, -1] > 0) & (table[:, -2] + error > psis_threshold(max(n_draws, 2)))
         for row in np.flatnonzero(failed & refit):
             table[row, :-3], table[row, -3] = self._refit_without(int(positions[row]), groups)
         return table[:, :-3], table[:, -3], table[:, -2]

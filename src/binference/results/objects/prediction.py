@@ -34,7 +34,7 @@ class Prediction(ColumnDraws):
         """Return each new object's posterior probability of lying in each bin.
 
         This is what `assignment_probabilities` would give after a fit with that object added. A
-        point estimate first gives its empty bins one object between them, so as to rule none out.
+        point estimate first gives its empty bins a share of one object, so as to rule none out.
 
         Parameters
         ----------
@@ -124,7 +124,7 @@ class Prediction(ColumnDraws):
 
 
 def conform(new: Any, interim: Any, model: PopulationModel) -> tuple[Likelihoods, Array]:
-    """Return new objects as the model would hold them, and the model's column for each of theirs."""
+    """Return new objects as the model would hold them, and its column for each of theirs."""
     basis = model.basis
     data = Likelihoods.coerce(new, None if isinstance(new, Likelihoods) else basis, interim)
     order = np.arange(basis.n_pieces)
@@ -139,10 +139,11 @@ def conform(new: Any, interim: Any, model: PopulationModel) -> tuple[Likelihoods
         order = np.argsort(match_labels(labels, wanted, "new"))
     if (data.unconstrained & model.layout.seen[order]).any():
         raise ValueError(
-            "The interim prior of new is zero in bins that the fit uses, so its likelihood there is "
-            "unknown. Make its posteriors under a prior that covers every bin."
+            "The interim prior of new is zero in bins that the fit uses, so its likelihood there "
+            "is unknown. Make its posteriors under a prior that covers every bin."
         )
-    data = amend(_with_backgrounds(_with_selection(data, model), model), model.amendments)
+    data = _with_backgrounds(_with_selection(data, model), model)
+    data = amend(data, model.likelihoods.amendments)
     names = [part.name for part in model.layout.backgrounds]
     others = [basis.n_pieces + names.index(part.name) for part in data.backgrounds]
     return data, np.append(order, others).astype(int)
@@ -151,9 +152,11 @@ def conform(new: Any, interim: Any, model: PopulationModel) -> tuple[Likelihoods
 def _with_selection(data: Likelihoods, model: PopulationModel) -> Likelihoods:
     """Put the fit's selection inside the integrals; no other kind of selection changes a row."""
     wanted = None if model.selection is None else model.selection.truth_function
-    known = data.source is not None or data._integrates_selection
-    if not known or (wanted is None) == (data._truth_function is None):
+    own = data._truth_function
+    if own is wanted or (data.source is None and not data._integrates_selection):
         return data
+    if wanted and own and np.allclose(data.basis.average(own), model.layout.piece_tilt, 1e-9, 0):
+        return data  # they hold it already, as they must if the result was loaded from a file
     return data.with_selection(model.selection if wanted else None)
 
 

@@ -85,7 +85,7 @@ def _as_array(values: Any) -> Array:
     if isinstance(values, list | tuple):  # NumPy would turn mixed labels into text
         return np.fromiter(values, object, len(values))
     if np.ma.is_masked(values):
-        return np.where(values.mask, None, values.data)
+        return np.ma.filled(values.astype(object), np.nan)
     return np.asarray(values)
 
 

@@ -104,8 +104,8 @@ class ObjectTable(Prediction, Assignments):
         if bins.ordered or bins.positions is not None:
             ends = _null_range(null)
             found = [_describe(*each, level, ends) for each in _segments(data, index, pieces, axis)]
-            names = ["mean", "std", "lower", "upper", "lfdr", "lfsr"]
-            table |= zip(names, np.hstack([np.zeros((6, 0)), *found]), strict=True)
+            headings = ["mean", "std", "lower", "upper", "lfdr", "lfsr"]
+            table |= zip(headings, np.hstack([np.zeros((6, 0)), *found]), strict=True)
         elif null is not None:
             table["lfdr"] = pieces[:, _null_categories(bins, null)].sum(axis=1)
         if data.backgrounds:
