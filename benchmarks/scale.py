@@ -53,7 +53,7 @@ def fit(table: Any, watch: Callable[[Any], None] = id, **options: Any) -> Run:
     data = binference.Likelihoods(table)
     watch(data.rows)
     result = binference.infer(data, binference.Dirichlet(1), rng=0, check=False, **options)
-    return Run(result, time.perf_counter() - began, data.rows.passes)
+    return Run(result, time.perf_counter() - began, result.model.term.rows.passes)
 
 
 @contextmanager

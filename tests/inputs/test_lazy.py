@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from agreement import limit
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -77,6 +78,7 @@ def test_every_store_gives_the_rows_of_memory(stored, tmp_path):
     array, options = stored(TABLE, tmp_path), {"interim": lambda z: 1 + z}
     lazy = Likelihoods.from_table(array, BINS, **options)
     assert lazy.rows.passes == 1
+    assert lazy.with_weights(2).rows.passes == lazy.rows.passes == 2
     assert_same(pickle.loads(pickle.dumps(Likelihoods(array))), Likelihoods(TABLE))
     assert_same(lazy, Likelihoods.from_table(TABLE, BINS, **options))
     assert not Likelihoods(array, lazy=False).rows.lazy
@@ -221,8 +223,12 @@ def test_a_fit_is_that_of_memory_and_loads_nothing(method, monkeypatch):
         infer(lk, Dirichlet(2), method=method, **options) for lk in (lazy, lazy.load())
     )
     assert not {"values", "weights"} & set(vars(lazy.rows))
-    name = "rho" if method == "map" else "mean"
-    assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-4)
+    if method == "laplace":  # it amplifies rounding, so the two fits are as if independent
+        error = expected.samples.std(axis=0) * np.sqrt(2 / expected.info["ess"])
+        assert np.all(abs(found.mean - expected.mean) < limit(4) * error)
+    else:
+        name = "rho" if method == "map" else "chains"
+        assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-4)
 
 
 @pytest.mark.slow

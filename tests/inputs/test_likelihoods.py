@@ -208,12 +208,15 @@ def test_rows_of_weight_zero_are_left_out_of_the_copy_only():
 @STORAGE
 def test_subsets(store):
     lk = Likelihoods(store(TABLE), weights=[1, 2, 3, 4])
-    for index in [3, 1], slice(3, 0, -2), ([3, 1], ...), (np.array([-1, 1]), slice(None)):
+    for index in [3, 1], slice(3, 0, -2), (np.array([-1, 1]), slice(None)):
         assert_allclose(unscaled(lk[index]), TABLE[[3, 1]])
         assert (list(lk[index].ids), lk[index].W) == ([3, 1], 6)
     assert list(lk[2].ids) == list(lk[lk.weights == 3].ids) == [2]
     with pytest.raises(IndexError, match="by object"):
         lk[:, 0]
+    assert list(lk.with_weights(None)[[3, 1], ...].ids) == [3, 1]
+    with pytest.raises(ValueError, match="cross-validation must split objects"):
+        lk[[3, 1], ...]
 
 
 def test_a_labelled_mask_is_matched_by_id():

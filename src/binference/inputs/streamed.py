@@ -174,7 +174,6 @@ class Streamed(Catalogue):
             meta = {**self._converted.meta, "amendments": plan.amendments}
             self._converted = replace(self._converted, meta=meta)
         rows = LazyRows(recipe.then(_as_rows, plan.weights, plan.allow_fractions), self.shape[1])
-        rows.passes = self.rows.passes if hasattr(self, "rows") else 0
         tallied = selection is not None and selection.tallied
         visible = self._visible(np.zeros(rows.width, bool))
         census = _Census(*rows.sum(_survey, None if visible.all() else visible, tallied))

@@ -38,6 +38,11 @@ class LazyRows(Rows):
     def __len__(self) -> int:
         return len(self.recipe)
 
+    @property
+    def passes(self) -> int:  # type: ignore[override]
+        """The passes over the input, by these rows and all that were derived from it."""
+        return self.recipe.passes[0]
+
     @cached_property
     def values(self) -> Matrix:
         """The whole matrix."""
@@ -57,7 +62,6 @@ class LazyRows(Rows):
 
     def take(self, index: Any) -> Rows:
         """Return the rows at the positions `index`, in memory."""
-        self.passes += 1
         return self.recipe.at(picked(index, len(self)))
 
     def _each_run(self, job: Job) -> Iterator[Any]:

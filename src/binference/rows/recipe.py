@@ -47,6 +47,8 @@ class Recipe:
         About how many numbers the steps make for each object.
     removed : ndarray of int
         The rows of the arrays that are left out, in order.
+    passes : list of int
+        The count of passes, which derived recipes share.
     """
 
     n_input: int
@@ -54,6 +56,7 @@ class Recipe:
     arrays: tuple[Any, ...] = ()
     steps: Steps = ()
     removed: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    passes: list[int] = field(default_factory=lambda: [0])
 
     def __len__(self) -> int:
         return self.n_input - len(self.removed)
@@ -96,6 +99,7 @@ class Recipe:
         places = np.split(order, rows[order].searchsorted(bounds[1:-1]))
         parts = [part for part, place in enumerate(places) if len(place)]
         tasks = [(part, partial(_picked, rows[places[part]] - bounds[part])) for part in parts]
+        self.passes[0] += bool(parts)
         arrays = [np.empty((len(rows), *a.shape[1:]), _float_type(a)) for a in self.arrays]
         for part, picked in zip(parts, self._parts.map(tasks), strict=True):
             for array, entries in zip(arrays, picked, strict=False):
@@ -120,6 +124,7 @@ class Recipe:
         return FileParts(arrays, self._piece_rows, longest)
 
     def _task(self, job: Callable[[Pieces], Any]) -> Callable[..., Any]:
+        self.passes[0] += 1
         bounds = self._parts.bounds
         firsts = bounds - self.removed.searchsorted(bounds)
         return partial(_do, job, self.steps, self._piece_rows, firsts)

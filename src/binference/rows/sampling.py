@@ -11,7 +11,7 @@ from binference._types import Array
 from binference.rows import passes
 from binference.rows.store import Block, Rows, join
 
-SAMPLE_ENTRIES = 1 << 24  # the most that a sample of lazy rows holds
+SAMPLE_ENTRIES = 1 << 23  # the most that a sample of lazy rows holds
 _GOLDEN = 0.6180339887498949
 
 

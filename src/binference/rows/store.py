@@ -73,13 +73,11 @@ class Rows:
 
     def map(self, function: Callable[..., Any], *args: Any) -> Iterator[Any]:
         """Yield ``function(block, *args)`` for each block in turn; there is at least one."""
-        self.passes += 1
         for results in self._each_run(partial(_listed, function, args)):
             yield from results
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
         """Add up `function` over the blocks: arrays, lists (which join), or tuples of them."""
-        self.passes += 1
         return self._total(partial(_summed, function, args))
 
     def stack(self, function: Callable[..., Array], *args: Any, out: Any = None) -> Any:
@@ -87,7 +85,6 @@ class Rows:
 
         `out` may be any array that takes slices, such as a memmap or an HDF5 or Zarr array.
         """
-        self.passes += 1
         start = 0
         for part in self._each_run(partial(_stacked, function, args)):
             shape = (len(self), *part.shape[1:])
@@ -126,6 +123,7 @@ class Rows:
 
     def _each_run(self, job: Job) -> Iterator[Any]:
         """Yield what `job` makes of each run of consecutive blocks."""
+        self.passes += 1
         return (ordered_map if self.entries >= THREADED_ENTRIES else map)(job, self._runs)
 
     def _total(self, job: Job) -> Any:

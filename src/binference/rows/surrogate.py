@@ -134,13 +134,16 @@ def _choose(
         # The sum of w * leverage follows from the curvature, so one pass can make a shortlist.
         total = np.vecdot(shifts @ centre.curvature, shifts).mean()
         rows = influential(rows, columns, moves, total, shortlist, rng.random())
+    elif rows.lazy:
+        rows = rows.take(slice(None))
     leverage, place = rows.stack(passes.leverage, columns, moves).T
     score = rows.weights * leverage**1.5
     score += 1e-6 * score.mean() + 1e-300
     chance = _capped(score, min(n, len(rows)))
     order = np.argsort(place)  # systematic sampling then spreads over unlike rows
     keep = order[systematic(chance[order], rng.random()) > 0]
-    return Rows(rows.take(keep).values, rows.weights[keep] / chance[keep])
+    kept = rows.take(keep)
+    return Rows(kept.values, kept.weights / chance[keep])
 
 
 def _capped(score: Array, n: int) -> Array:
@@ -153,7 +156,7 @@ def _capped(score: Array, n: int) -> Array:
 
 def _condensed(rows: Rows, design: Design) -> tuple[FixedRows, FixedRows]:
     """Multiply the design into the rows; return the term in double and in single precision."""
-    size = design.size
+    rows, size = rows.take(slice(None)) if rows.lazy else rows, design.size
     values = design.collect(rows.values)
     plain = Design.identity(size)
     if design.offset.any():  # one more column, whose rate is always one

@@ -64,6 +64,7 @@ class Table:
         if self.is_frame and len(self):
             check_numbers(values, self.sample(), bins, name)
         labels = [axis_labels(values, axis) for axis in range(1, len(self.shape))]
+        self._axis_labels = labels
         if bins is None:
             self.bins = self._categories(labels[0])
         else:
@@ -71,6 +72,12 @@ class Table:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def on(self, bins: Bins) -> Table:
+        """Return the same grid-shaped table, read in other cells of its grid."""
+        new = copy(self)
+        new.bins, new._order = bins, self._column_order(bins, self._axis_labels)
+        return new
 
     def convert(self, function: Callable[..., Any], *args: Any) -> Any:
         """Return ``function(table, *args)``, or a `Recipe` that applies it to each piece."""

@@ -14,6 +14,7 @@ from binference.inputs.columns import scale_entries
 from binference.inputs.interim import check_kind
 from binference.inputs.source import Converted, Convertible
 from binference.inputs.tables.interim import convert_posteriors, read_interim
+from binference.inputs.tables.masked import masked_grid, with_masked
 from binference.inputs.tables.normalisation import (
     REPRESENTATIONS,
     likelihood_representation,
@@ -160,7 +161,10 @@ def convert_likelihoods(
         return block, log_scale + missing
 
     meta = {"constructor": constructor, "representation": representation}
-    return Converted(*table.assemble(chunk, threaded=True), meta=meta)
+    converted = Converted(*table.assemble(chunk, threaded=True), meta=meta)
+    if (cells := masked_grid(table)) is None:
+        return converted
+    return with_masked(converted, table, cells, -np.log(cells.volumes) if is_mass else 0.0, log)
 
 
 def _shared(interim: Any, representation: Any, table: Table, lazy: bool | None) -> Density | None:
