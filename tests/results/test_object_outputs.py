@@ -149,6 +149,24 @@ def test_probabilities_stream_to_disk_and_sum_into_units(tmp_path, rng):
         result.assignment_probabilities(out=store)
 
 
+def test_lazy_rows_give_the_same_outputs(rng):
+    seen, bins = rng.random(300), Bins.linear(0, 1, 3)
+    draws, found = rng.dirichlet([30, 30, 30], 40), []
+    for lazy in (False, True):
+        lk = Likelihoods.from_gaussian(seen, 0.1, bins, lazy=lazy)
+        result = PopulationResult.from_samples(PopulationModel(lk, Dirichlet(1)), draws)
+        outputs = [
+            result.assignment_probabilities_loo(),
+            result.log_predictive_loo(),
+            result.log_predictive(lk),
+            result.sample_values(n_draws=2, rng=0),
+            result.realized_counts(2, 0, groups=seen > 0.5, weights=seen)[True],
+            *result.object_table().values(),
+        ]
+        found.append(np.concatenate([np.ravel(each) for each in outputs]))
+    assert_allclose(*found, atol=1e-9)
+
+
 def test_best_forms_plug_the_best_estimate_in(rng):
     rows = np.array([[1, 0.2], [0.1, 1], [1, 1]])
     result = infer(

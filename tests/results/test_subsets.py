@@ -81,6 +81,8 @@ def test_an_empty_group_gets_the_prior_and_the_others_go_on(rng):
     assert list(fits) == ["b", "none", "a"]
     for label, alpha in {"a": [11, 3], "b": [4, 10], "none": [2, 2]}.items():
         assert worst_z(fits[label].chains, dirichlet(alpha)) < z_limit(2, 3)
+    with pytest.warns(UserWarning, match="Group '"):
+        assert len(infer_groups(lk, groups, method="bootstrap", n_samples=10, rng=rng)) == 3
     with pytest.warns(InputWarning, match="Group 'none'"):
         assert_allclose(infer_groups(lk, groups, method="map")["a"].rho, [0.9, 0.1])
 

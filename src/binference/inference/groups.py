@@ -14,6 +14,8 @@ from binference.inputs import Likelihoods
 from binference.priors import PopulationPrior
 from binference.results.objects.subsets import read_subsets
 
+_MODEL_OPTIONS = ("selection", "selection_mode", "systematics", "fix_inputs", "rng")
+
 
 def infer_groups(
     likelihoods: Any,
@@ -76,6 +78,8 @@ def _fit(
     label: Any, data: Likelihoods, prior: PopulationPrior | None, options: dict[str, Any]
 ) -> Any:
     """Fit one group, and name it in whatever the fit reports."""
+    if not data.N and options.get("method") == "bootstrap":  # it has nothing to resample
+        options = {name: options[name] for name in _MODEL_OPTIONS if name in options}
     with warnings.catch_warnings(record=True, action="always", category=BinferenceWarning) as found:
         try:
             result = infer(data, prior, **options)
