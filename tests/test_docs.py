@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 from textwrap import dedent
@@ -36,6 +37,8 @@ def test_the_readme_runs():
 @pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
 def test_every_block_of_a_page_runs(page):
+    if page.name.startswith("interop") and not os.environ.get("BINFERENCE_REQUIRE_INTEROP"):
+        pytest.skip("needs the test-interop extra, and BINFERENCE_REQUIRE_INTEROP=1")
     assert run_page(page) == page.read_text(encoding="utf-8").count("```python")
 
 

@@ -38,8 +38,9 @@ from binference.results import PointEstimate, PopulationResult, Rebinned
 from binference.results.storage import load
 
 if TYPE_CHECKING:
-    from binference import diagnostics, estimator, mixtures, simulate, validation
+    from binference import diagnostics, estimator, interop, mixtures, simulate, validation
     from binference.estimator import ClassLikelihoods, PopulationEstimator
+    from binference.mixtures import infer_mixture
 
 __version__ = "0.1.0.dev0"
 
@@ -86,7 +87,9 @@ __all__ = [
     "estimator",
     "infer",
     "infer_groups",
+    "infer_mixture",
     "inference",
+    "interop",
     "load",
     "mixtures",
     "plotting",
@@ -99,6 +102,7 @@ __all__ = [
 _HOMES = {
     "ClassLikelihoods": "estimator",
     "PopulationEstimator": "estimator",
+    "infer_mixture": "mixtures",
 }
 
 

@@ -19,6 +19,7 @@ from binference.optimize.quasi_newton import lbfgs
 from binference.optimize.sqp import mix_sqp, suits
 from binference.priors import Dirichlet
 from binference.priors.base import as_positive
+from binference.priors.mixture import SEVERAL_MODES
 from binference.results import PointEstimate
 from binference.rows.term import FixedRows
 from binference.samplers import joint
@@ -96,6 +97,8 @@ class MAP:
         as_choice(space, "space", ("auto", "simplex", "unconstrained"))
         if use_prior is None:
             use_prior = space != "auto" or repr(model.prior) != repr(Dirichlet.adaptive())
+        if use_prior and hasattr(model.bound_prior, "components"):
+            raise ValueError(SEVERAL_MODES)
         self.space = self._resolve_space(space) if use_prior else None
         if self.space != "unconstrained" or algorithm in ("sqp", "em") or joint.refusal(model):
             self.model = model = model.fixed()

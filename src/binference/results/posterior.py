@@ -11,6 +11,7 @@ from binference._checks import frozen
 from binference._types import Array, Seed
 from binference.convergence import assess
 from binference.model import PopulationModel
+from binference.results.datatree import AsDataTree
 from binference.results.evidence import Evidence
 from binference.results.external import external_log_rates
 from binference.results.objects import PosteriorObjects
@@ -21,7 +22,9 @@ from binference.results.storage import Saved
 from binference.results.summary import input_notes, plain_record
 
 
-class PopulationResult(Refitted, ScarceBins, Regrouping, PosteriorObjects, Saved, Evidence):
+class PopulationResult(
+    Refitted, ScarceBins, Regrouping, AsDataTree, PosteriorObjects, Saved, Evidence
+):
     """Draws from the posterior of the population, and what follows from them.
 
     `infer` and the samplers return one.
