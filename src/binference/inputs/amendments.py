@@ -19,6 +19,7 @@ from binference.inputs.background import Guard
 from binference.inputs.columns import divide_columns
 from binference.inputs.selection import Selection
 from binference.inputs.source import Source
+from binference.inputs.tables import masked
 from binference.rows.passes import dense
 
 if TYPE_CHECKING:
@@ -40,7 +41,8 @@ def amend(data: Likelihoods, recipe: Recipe) -> Likelihoods:
     done = data.amendments
     if not (wanted := {key: value for key, value in recipe.items() if done.get(key) != value}):
         return data
-    if data.source is None and set(wanted) - {"few_samples", "tilt"}:
+    beyond = outer_source(data)
+    if beyond is None and set(wanted) - {"few_samples", "tilt"}:
         raise ValueError(
             "The fit looked within or beyond the bins (see its corrections), and these objects "
             "are known only on the bins. Convert them as the catalogue was converted, or fit "
@@ -53,11 +55,18 @@ def amend(data: Likelihoods, recipe: Recipe) -> Likelihoods:
     new.backgrounds += tuple(
         Guard(f"outside {cells.describe(k)}") for cells in grids for k in range(cells.K)
     )
-    new = new._amended(done | recipe, partial(_joined, grids, data.selection) if grids else None)
+    columns = partial(_joined, grids, data.selection, None if data.source is not None else beyond)
+    new = new._amended(done | recipe, columns if grids else None)
     if "tilt" in wanted and data._converted.meta.get("constructor") == "from_samples":
         new._converted = divide_columns(new._converted, np.exp(np.negative(recipe["tilt"])))
         new._sealed()
     return new
+
+
+def outer_source(data: Likelihoods) -> Source | None:
+    """Return what gives the objects' likelihoods beyond the bins, if anything does."""
+    logs = data._converted.per_object.get(masked.KEY)
+    return data.source if logs is None else masked.MaskedColumns(logs, data.basis.cells)
 
 
 def guard_cells(bins: Bins, records: list[Recipe]) -> list[Bins]:
@@ -86,7 +95,9 @@ def guard_columns(source: Source, selection: Selection | None, cells: Bins) -> A
     return logs
 
 
-def _joined(grids: list[Bins], selection: Selection | None, source: Source) -> Array:
+def _joined(
+    grids: list[Bins], selection: Selection | None, kept: Source | None, source: Source
+) -> Array:
     """Return all the guard columns. Far from a grid, a real 9.99 passes for a placeholder."""
-    columns = np.hstack([guard_columns(source, selection, cells) for cells in grids])
+    columns = np.hstack([guard_columns(kept or source, selection, cells) for cells in grids])
     return np.fmax(columns, -np.inf)

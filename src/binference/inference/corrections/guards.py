@@ -14,9 +14,11 @@ import numpy as np
 
 from binference._checks import as_float
 from binference._types import Array
-from binference.bins import Bins
+from binference.bins import Basis, Bins
 from binference.inference.corrections.probe import Probe
-from binference.inputs.amendments import Recipe, guard_cells, guard_columns
+from binference.inputs import Likelihoods
+from binference.inputs.amendments import Recipe, guard_cells, guard_columns, outer_source
+from binference.inputs.tables.masked import masked_cells
 from binference.model import squares
 from binference.rows.build import CHUNK_ENTRIES
 
@@ -25,7 +27,6 @@ _SUSPECT = 5.0  # twice the predicted gain from one cell, at which the fit is ma
 _LEAST_COUNT = 2.0  # objects from beyond an edge would be counted in the bins along it
 _REACH = 4  # of the guard cells, in ranges of the bins
 _GROWTH = 1.5  # of their widths
-_MASK_REACH = 3  # in cells
 
 
 class Side(NamedTuple):
@@ -82,12 +83,13 @@ def guarded(probe: Probe, limits: Array | None) -> Probe:
     factor = None if data.selection is None else data.selection.factors.get("on_measurement")
     # Beyond a tabulated selection on the measurement, certain detection gives the least gain.
     unknown = factor is not None and not callable(factor.values)
-    if limits is None or data.source is None or not data.bins.ordered:
+    if limits is None or outer_source(data) is None or not data.bins.ordered:
         return probe
     if factor is not None and unknown and factor.scale != "probability":
         return probe
     limits = np.clip(limits, *getattr(data.source, "domain", (-np.inf, np.inf)))
-    sides = [side for side in _sides(data.bins, limits) if _suspect(probe, side)]
+    sides = [] if data.source is None else list(_edges(data.basis, limits))
+    sides = [side for side in sides + _holes(data) if _suspect(probe, side)]
     if not sides:
         return probe
     wide = probe.amended({"guards": [side.record() for side in sides]})
@@ -102,26 +104,34 @@ def guarded(probe: Probe, limits: Array | None) -> Probe:
     return probe.amended({"guards": [side.record() for side in sides]})
 
 
-def _sides(bins: Bins, limits: Array) -> Iterator[Side]:
+def _edges(basis: Basis, limits: Array) -> Iterator[Side]:
+    # Guard cells are flat, so beside a finer basis they start narrower than its own cells.
+    bins, parts = basis.bins, 1 if basis.trivial else 2 * basis.resolution
     for axis, index in enumerate(bins.axis_index):
         for last in (False, True):
             edges = list(bins.edges)
-            edges[axis] = _beyond(bins, axis, last, limits[axis])
+            edges[axis] = _beyond(bins, axis, last, limits[axis], parts)
             if len(edges[axis]) > 1:
                 everywhere = np.ones([len(own) - 1 for own in edges], bool)
                 yield Side(edges, everywhere, index == last * (bins.shape[axis] - 1), axis)
-    if bins.mask is not None:
-        from scipy.ndimage import binary_dilation
-
-        near = binary_dilation(bins.mask, iterations=_MASK_REACH) & ~bins.mask
-        yield Side(list(bins.edges), near, bins.flatten(binary_dilation(~bins.mask)), None)
 
 
-def _beyond(bins: Bins, axis: int, last: bool, limits: Array) -> Array:
+def _holes(data: Likelihoods) -> list[Side]:
+    """Return the masked cells, which for a table are its own columns."""
+    grid = data.basis.cells if data.source is None else data.bins
+    if data.bins.mask is None:
+        return []
+    from scipy.ndimage import binary_dilation
+
+    border = data.bins.flatten(binary_dilation(~data.bins.mask))
+    return [Side(list(grid.edges), masked_cells(grid), border, None)]
+
+
+def _beyond(bins: Bins, axis: int, last: bool, limits: Array, parts: int) -> Array:
     """Return edges that run outwards from one end, with ever wider cells, up to the limits."""
     outwards = slice(None, None, 1 if last else -1)
     u, z = bins.u_edges[axis][outwards], bins.edges[axis][outwards]
-    step = u[-1] - u[-2]
+    step = (u[-1] - u[-2]) / parts
     distances = np.cumsum(np.maximum(1, _GROWTH ** np.arange(-1, 24)))
     distances = distances[: distances.searchsorted(_REACH * np.ptp(u) / abs(step)) + 1]
     with np.errstate(all="ignore"):
@@ -163,8 +173,9 @@ def _sums(probe: Probe, cells: Bins, index: Array) -> tuple[Array, Array, Array,
     data, design = probe.data, probe.model.layout.design
     values, weights = data.values[index], data.weights[index]
     mixed = values @ design(probe.centre.rates)
-    assert data.source is not None
-    logs = guard_columns(data.source.subset(index), data.selection, cells)
+    source = outer_source(data)
+    assert source is not None
+    logs = guard_columns(source.subset(index), data.selection, cells)
     if "outside_fraction" not in data._converted.per_object and np.isnan(logs).any():
         raise ValueError("A function of the user's is not a likelihood in these cells.")
     logs -= (np.log(mixed) + data.log_scale[index])[:, None]

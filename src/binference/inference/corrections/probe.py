@@ -15,6 +15,7 @@ from binference.inputs import Likelihoods
 from binference.inputs.amendments import Recipe, amend
 from binference.model import PopulationModel, squares
 from binference.optimize.centre import find_centre
+from binference.results.point import FittedPoint
 from binference.rows.term import Expansion
 
 Builder = Callable[[Likelihoods], PopulationModel]
@@ -121,6 +122,11 @@ class Probe:
         term = self.model.term
         fit = MAP(self.model, use_prior=False, tol=0.05 / max(term.total, 50), max_iter=200)
         return fit.solve(term, self.centre.rates).solution.rates
+
+    @property
+    def likeliest(self) -> Array:
+        """The fractions in the bins there."""
+        return FittedPoint(self.model, self.best).samples[0]
 
     @cached_property
     def peak(self) -> float:

@@ -12,18 +12,17 @@ from binference.model import squares
 from binference.rows.term import DENSE_LIMIT
 
 _SHIFT = 0.5  # in s.d.; a 95% interval that is off by this much still covers 92%
+_WIDE = 1.0
 _CLEAR = 4.0  # a difference in log-likelihood, less the number of components in use
 _PILOT = 100_000
-_FINEST = 8
+_FINEST = 4
 _MOST_ENTRIES = 4e8
 
 
 def finer_basis(probe: Probe, n_rows: int) -> Recipe:
     """Return the recipe of the plainest basis that the next finer one would not move.
 
-    Linear pieces add almost no parameters and mix as fast as flat ones, so they come first. They
-    cannot follow a jump, and are passed over if they fit clearly worse. The probe may hold only
-    some of the catalogue's `n_rows` rows.
+    The probe may hold only some of the catalogue's `n_rows` rows.
     """
     data = probe.data
     if data.source is None or not (data.bins.ordered and data.basis.trivial):
@@ -31,14 +30,12 @@ def finer_basis(probe: Probe, n_rows: int) -> Recipe:
     if probe.root.ndim == 1 or not _expected_shift(probe, n_rows / data.N) > _SHIFT:
         return {}
     few = pilot(data, _PILOT)
-    best = start = probe if few is data else probe.of(few)
-    least = _SHIFT * np.sqrt(few.N / n_rows)
-    linear = _finer(start, 1, 1)
-    if linear and start.shift_to(linear).max() > least and _lead(linear, start) > -_CLEAR:
-        best = linear
-    while (basis := best.data.basis).resolution < _FINEST:
-        finer = _finer(start, basis.order, 2 * basis.resolution)
-        if not (finer and best.shift_to(finer).max() > least and _lead(finer, best) > _CLEAR):
+    start, least = probe if few is data else probe.of(few), _SHIFT * np.sqrt(few.N / n_rows)
+    best = _shaped(start, start, least)
+    while finer := _finer(start, best.data.basis.order, 2 * best.data.basis.resolution):
+        # The centre's barrier grows with the number of components, so the maxima must move too.
+        moved = best.shift(finer.likeliest - best.likeliest)
+        if np.minimum(moved, best.shift_to(finer)).max() < least or _lead(finer, best) < _CLEAR:
             break
         best = finer
     if best.data.rows.entries * data.N / few.N > max(_MOST_ENTRIES, 2 * data.rows.entries):
@@ -51,9 +48,27 @@ def finer_basis(probe: Probe, n_rows: int) -> Recipe:
     return {} if chosen.trivial else {"order": chosen.order, "resolution": chosen.resolution}
 
 
+def _shaped(start: Probe, flat: Probe, least: float) -> Probe:
+    """Choose between flat and linear pieces.
+
+    Linear ones add almost no parameters and mix as fast, but cannot follow a jump. If the two fit
+    alike and yet disagree widely, the cells are split, which allows for either.
+    """
+    resolution = flat.data.basis.resolution
+    linear = _finer(start, 1, resolution)
+    if not linear or (shift := flat.shift_to(linear).max()) < least:
+        return flat
+    lead, wide = _lead(linear, flat), shift > _WIDE
+    if wide and lead < _CLEAR and resolution == 1 and (split := _finer(start, 0, 2)):
+        # On very coarse bins, even a smooth population may need shorter linear pieces.
+        alike = lead > -_CLEAR or _lead(_finer(start, 1, 2) or linear, flat) > -_CLEAR
+        return _shaped(start, split, least) if alike else flat
+    return linear if lead > (0 if wide else -_CLEAR) else flat
+
+
 def _finer(probe: Probe, order: int, resolution: int) -> Probe | None:
     bins = probe.data.bins
-    if bins.K * resolution**bins.ndim > DENSE_LIMIT:
+    if resolution > _FINEST or bins.K * resolution**bins.ndim > DENSE_LIMIT:
         return None
     try:
         finer = probe.amended({"order": order, "resolution": resolution})
@@ -64,7 +79,7 @@ def _finer(probe: Probe, order: int, resolution: int) -> Probe | None:
 
 def _lead(one: Probe, other: Probe) -> float:
     """Return by how much `one` is the better model, by Akaike's criterion."""
-    return one.peak - other.peak - float((one.best > 0.1).sum() - (other.best > 0.1).sum())
+    return one.peak - other.peak - max(0, int((one.best > 0.1).sum() - (other.best > 0.1).sum()))
 
 
 def _expected_shift(probe: Probe, growth: float) -> float:

@@ -11,8 +11,8 @@ from binference.inference.corrections.probe import Builder, Probe, pilot
 from binference.inference.corrections.refinement import finer_basis
 from binference.inference.corrections.rounding import require_precision
 from binference.inference.corrections.samples import debiased
-from binference.inference.corrections.sandwich import equivalent
-from binference.inputs.amendments import amend
+from binference.inference.corrections.sandwich import effective
+from binference.inputs.amendments import amend, outer_source
 from binference.inputs.sampled.term import knows_noise
 from binference.model import PopulationModel
 
@@ -34,12 +34,12 @@ def corrected(
     """
     data = model.likelihoods
     rounded = "log_resolution" in data._converted.meta
-    within = data.source is not None and data.bins.ordered
+    within = outer_source(data) is not None and data.bins.ordered
     if data.amendments or not data.N or not (rounded or within or knows_noise(data)):
         return model, []
     with one_blas_thread(), np.errstate(all="ignore"):
         few = build(pilot(data, _LAZY_ENTRIES // data.rows.width)) if data.rows.lazy else model
-        plain = Probe(equivalent(few, build), build)
+        plain = Probe(effective(few, build), build)
         require_precision(plain)
         probe = _amended(plain, limits, data.N)
         if probe is plain:

@@ -20,14 +20,17 @@ _APPROXIMATE = (
 
 
 def equivalent(model: PopulationModel, build: Builder) -> PopulationModel:
-    """Scale fractional weights to sum to the effective number of objects.
+    """Return the model to sample, whose prior meets as many objects as the data are worth.
 
-    The prior then meets as many objects as the data are worth. A prior on a count would change its
-    meaning, so a model that has one keeps its weights.
+    A prior on rates would change its meaning, so its model keeps its weights.
     """
+    return model if model.bound_prior.kind == "rates" else effective(model, build)
+
+
+def effective(model: PopulationModel, build: Builder) -> PopulationModel:
+    """Scale fractional weights to the effective number of objects, unless a count is given."""
     data = model.likelihoods
-    counted = any(part.fixed or part.gamma[1] for part in data.backgrounds)
-    if not data.fractional or counted or model.bound_prior.kind == "rates":
+    if not data.fractional or any(part.fixed or part.gamma[1] for part in data.backgrounds):
         return model
     weights = data.weights
     return build(data.with_weights(weights * (data.W / (weights @ weights)), True))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,17 +11,17 @@ from binference._checks import as_choice, refuse
 from binference._labels import axis_labels, order_coordinates
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.errors import warn
 from binference.inputs.continuous.arguments import leading, per_object
 from binference.inputs.continuous.cubature import Accuracy
 from binference.inputs.continuous.gaussian_source import GaussianSource
-from binference.inputs.continuous.outside import IMPLAUSIBLE
+from binference.inputs.continuous.outside import find_strays, report_strays
 from binference.inputs.continuous.points import as_grid, build, extent
-from binference.inputs.objects import align, first_positions
+from binference.inputs.objects import align
 from binference.inputs.source import Convertible
 from binference.inputs.streamed import LazySource
 from binference.rows.files import is_stored, readable, stays_lazy
 from binference.rows.recipe import PerObject, Pieces, Recipe
+from binference.rows.store import add
 
 
 class FromGaussian(Convertible):
@@ -151,12 +151,7 @@ def _lazy_source(
     else:
         cov = _lazy_argument(cov, "cov", ids, (n, ndim, ndim))
     recipe = Recipe(n, basis.n_pieces).then(_source, PerObject(mean), sigma, cov, settings)
-    if options.get("background") is None and (strays := recipe.sum(partial(_strays, basis.bins))):
-        warn(
-            f"The measurement is over {IMPLAUSIBLE:g} sigma outside the bins for "
-            f"{first_positions(strays, n, 'objects')}, which will count in the nearest bin. Widen "
-            "the bins, or remove these objects if their values are placeholders."
-        )
+    report_strays(*recipe.sum(partial(_strays, basis.bins)), n, options)
     return LazySource(recipe)
 
 
@@ -171,12 +166,9 @@ def _lazy_argument(values: Any, name: str, ids: Array | None, shape: tuple[int, 
     return PerObject(array) if array.strides[0] else array[0]
 
 
-def _strays(bins: Bins, pieces: Pieces) -> list[int]:
-    found = []
-    for source, first in pieces:
-        sigmas, lost = source.distance(*extent(bins))
-        found += (first + np.flatnonzero((sigmas > IMPLAUSIBLE) & (lost == 0))).tolist()
-    return found
+def _strays(bins: Bins, pieces: Pieces) -> Any:
+    found = (find_strays(*source.distance(*extent(bins)), first) for source, first in pieces)
+    return reduce(add, found)
 
 
 def _match_axes(mean: Any, sigma: Any, names: tuple[str | None, ...]) -> tuple[Any, Any]:

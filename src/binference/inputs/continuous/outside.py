@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import first_entries
 from binference._types import Array
 from binference.bins import Bins
 from binference.errors import warn
+from binference.inputs.objects import first_positions
 
 # Distances from the range of the bins, in standard deviations or their equivalent.
 IMPOSSIBLE, IMPLAUSIBLE, PLACEHOLDER = 50.0, 8.0, 3.0
@@ -48,16 +48,25 @@ def apply_loss(block: Array, log_scale: Array, lost: Array) -> tuple[Array, Arra
 def warn_of_strays(
     sigmas: Array, lost: Array, options: dict[str, Any], guardable: bool = True
 ) -> None:
-    """Name the objects that are kept although they are implausibly far outside the bins.
+    """Name the objects that are kept although they are implausibly far outside the bins."""
+    report_strays(*find_strays(sigmas, lost), len(sigmas), options, guardable)
 
-    They are plausible if others lead up to them, as in a population that runs past the edge.
-    """
-    strays = (sigmas > IMPLAUSIBLE) & (lost == 0)
-    between = np.count_nonzero((sigmas > (PLACEHOLDER + IMPLAUSIBLE) / 2) & (sigmas <= IMPLAUSIBLE))
-    if strays.any() and options.get("background") is None and not (guardable and between > 2):
+
+def find_strays(sigmas: Array, lost: Array, first: int = 0) -> tuple[list[int], int]:
+    """Return their positions, counted from `first`, and how many others lead up to them."""
+    strays = first + np.flatnonzero((sigmas > IMPLAUSIBLE) & (lost == 0))
+    between = np.count_nonzero((sigmas > IMPLAUSIBLE / 2) & (sigmas <= IMPLAUSIBLE))
+    return strays.tolist(), int(between)
+
+
+def report_strays(
+    strays: list[int], between: int, n: int, options: dict[str, Any], guardable: bool = True
+) -> None:
+    """Warn, unless others lead up to the strays, as in a population that runs past the edge."""
+    if strays and options.get("background") is None and not (guardable and between > 2):
         warn(
             f"The measurement is over {IMPLAUSIBLE:g} sigma outside the bins for "
-            f"{first_entries(strays, noun='objects')}, which a fit will put in guard cells or "
+            f"{first_positions(strays, n, 'objects')}, which a fit will put in guard cells or "
             "the nearest bin. Widen the bins, or remove these objects if their values are "
             "placeholders."
         )

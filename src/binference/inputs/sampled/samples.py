@@ -41,7 +41,7 @@ class FromSamples(Convertible):
 
         Each sample adds ``T'(z) / interim(z)`` to its bin, and the sum is divided by the bin's
         width in ``u``. Rows are sparse if under 10% of the entries are non-zero. Few samples make
-        noisy rows, which pull the population towards the interim prior: see `sample_variance`.
+        noisy rows, which pull the population towards the interim prior; `infer` corrects for that.
 
         ``meta`` holds for each object its ``outside_fraction``, the share of its samples' weight
         outside the bins; ``n_eff``, the effective number of samples inside; and ``sentinel``, a

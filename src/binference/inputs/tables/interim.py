@@ -15,6 +15,7 @@ from binference.bins import Basis, Bins, Density
 from binference.inputs.columns import log_reciprocal, scale_entries
 from binference.inputs.interim import WAY_OUT, in_order, read_prior, unconstrained_pieces
 from binference.inputs.source import Converted
+from binference.inputs.tables.masked import masked_grid, with_masked
 from binference.inputs.tables.normalisation import posterior_representation
 from binference.inputs.tables.reader import Table
 
@@ -65,11 +66,23 @@ def convert_posteriors(
         "representation": kind,
         "interim": described,
     }
-    if shared is not None and (tiny := (shared < shared.max() - _TINY) & (shared > -np.inf)).any():
-        if level := _resolution(table.sample()):
-            logs = np.log(level) + log_volume + log_reciprocal(shared) + log_total
-            meta["log_resolution"] = np.where(tiny, logs, -np.inf)
-    return Converted(values, log_scale, unconstrained, meta=meta)
+    converted = Converted(values, log_scale, unconstrained, meta=meta)
+    if shared is None:
+        return converted
+    tiny = (shared < shared.max() - _TINY) & (shared > -np.inf)
+    if tiny.any() and (level := _resolution(table.sample())):
+        logs = np.log(level) + log_volume + log_reciprocal(shared) + log_total
+        meta["log_resolution"] = np.where(tiny, logs, -np.inf)
+    if (cells := masked_grid(table)) is None or _shape(interim) == (bins.K,):
+        return converted
+    try:
+        outer = read_prior(interim, interim_representation, cells, len(table), table.ids)
+    except ValueError:
+        return converted  # interim was not given for the masked cells
+    logs = outer.log_masses(cells)
+    # Under a still tinier prior, rounding could pass for a population.
+    logs = np.where(logs > shared.max() - 2 * _TINY, -logs, -np.inf)
+    return with_masked(converted, table, cells, logs + _log_volume(kind, cells) + log_total)
 
 
 def _resolution(sample: Array) -> float:
