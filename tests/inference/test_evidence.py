@@ -12,6 +12,7 @@ import binference as bi
 from binference import Bins, Dirichlet, GammaRates, Likelihoods, Selection, infer
 from binference.conjugate import dirichlet_categorical_log_marginal as log_marginal
 from binference.inference import bridge, evidence
+from binference.inputs.amendments import amend
 from binference.validation import exact_posterior
 
 ALPHA = np.array([0.5, 1.5, 2.0])
@@ -133,9 +134,9 @@ def test_the_estimate_is_kept_and_follows_from_the_seed():
 
 def test_what_has_no_evidence_is_refused():
     def refused(message, data, prior, **options):
-        result = infer(data, prior, rng=0, n_samples=20, check=False, **options)
+        model = bi.PopulationModel(data, prior, **options)
         with pytest.raises(ValueError, match=message):
-            result.log_evidence()
+            bi.PopulationResult(model, np.zeros((1, 1, 2)), method="external").log_evidence()
 
     counts = Likelihoods(np.eye(2), weights=[30, 2])
     refused(r"prior=Dirichlet\(1\)", counts, None)
@@ -146,7 +147,7 @@ def test_what_has_no_evidence_is_refused():
     found = Selection.from_injections(
         [0, 1] * 20, [True] * 30 + [False] * 10, counts.bins, "on_measurement"
     )
-    refused("fix_inputs=True", counts, Dirichlet(1), selection=found, n_groups=4)
+    refused("fix_inputs=True", counts, Dirichlet(1), selection=found)
     filled = infer(Likelihoods(np.eye(2), weights=[30, 20]), rng=0)
     assert_allclose(filled.log_evidence().value, log_marginal([1, 1], [30, 20]))
 
@@ -211,7 +212,7 @@ def test_a_shared_improper_total_is_left_unnormalised(prior, rng):
 
 
 @pytest.mark.slow
-def test_tempering_serves_many_thin_bins(rng):
+def test_many_thin_bins_under_a_selection(rng):
     alpha, efficiency = np.full(80, 0.05), np.linspace(0.1, 1, 80)
     counts = rng.poisson(30 * rng.random(80) ** 8).astype(float)
     selection = Selection(efficiency, "on_measurement")
@@ -219,7 +220,34 @@ def test_tempering_serves_many_thin_bins(rng):
         Likelihoods(np.eye(80), weights=counts, selection=selection), Dirichlet(alpha), rng=rng
     )
     assert_matches(result.log_evidence(), selected_counts(alpha, counts, efficiency))
+
+
+@pytest.mark.slow
+def test_tempering_serves_bins_that_the_data_cannot_tell_apart(rng):
+    counts = 20 + 40 * np.arange(8)
+    data = Likelihoods(np.repeat(np.eye(8), 3, axis=1), weights=counts)
+    result = infer(data, Dirichlet(0.5), rng=rng)
+    assert_matches(result.log_evidence(), log_marginal(np.full(8, 1.5), counts))
     assert result.info["log_evidence"]["levels"] > 1
+
+
+@pytest.mark.slow
+def test_corrected_fits(rng):
+    x = rng.normal(0, 1, 1500) + rng.normal(0, 0.3, 1500)
+    narrow = Likelihoods.from_gaussian(x[np.abs(x) < 2], 0.3, Bins.linear(-1, 1, 6))
+    result = infer(narrow, bi.MixturePrior([Dirichlet(1), Dirichlet(20)]), rng=rng)
+    with pytest.raises(ValueError, match=r"guard cells.*corrections=False"):
+        result.log_evidence()
+    assert "improper" in str(bi.compare(result.component_results, "evidence"))
+
+    samples = rng.choice(2, (2000, 1), p=[0.8, 0.2]) + rng.normal(0, 0.6, (2000, 1))
+    first = rng.random((2000, 6)) < 1 / (1 + np.exp((samples - 0.5) / 0.36))
+    data = Likelihoods.from_samples(1 - first, Bins.categories(2), "flat", min_samples=1)
+    result = infer(amend(data, {"few_samples": True}), Dirichlet(1), rng=rng)
+    assert not result.model.term.plain
+    grid = (np.arange(2000) + 0.5) / 2000
+    exact = logsumexp(result.model.log_likelihood(np.column_stack([grid, 1 - grid])), b=1 / 2000)
+    assert_matches(result.log_evidence(), exact)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from binference.rows import surrogate
 from binference.validation import exact_posterior
 
 ROWS = Likelihoods([[1, 0.3, 0.1], [0.4, 1, 0.5], [0.1, 0.4, 1]], weights=[40, 25, 15])
-PARTS, WEIGHTS = [Dirichlet([20, 14, 6]), Dirichlet(1)], np.array([0.6, 0.4])
+PARTS, WEIGHTS = [Dirichlet([20, 14, 6]), Dirichlet(1)], np.array([0.3, 0.7])
 
 
 @pytest.fixture(scope="module")
@@ -165,12 +165,12 @@ def test_borrowing_on_noisy_rows(rng, monkeypatch):
     ]
     assert widths[0] < 0.4 * widths[1]
 
-    shifted = fit(MixturePrior.robust(3000 * shares(0.25), [1, 0.1]))
-    missed = [
-        np.sum((shares() < low) | (shares() > high))
-        for low, high in (each.interval(0.95) for each in (shifted, shifted.component_results[0]))
-    ]
-    assert missed[0] <= stats.binom.isf(1e-4, 60, 0.05) < missed[1]
+    shifted = fit(MixturePrior.robust(3000 * shares(0.25)))
+    low, high = shifted.interval(0.95)
+    assert np.sum((shares() < low) | (shares() > high)) <= stats.binom.isf(1e-4, 60, 0.05)
+    means = [each.samples @ BINS.centers for each in (shifted, shifted.component_results[0])]
+    robust, trusting = (abs(mean.mean() - shares() @ BINS.centers) / mean.std() for mean in means)
+    assert robust < limit(1) < trusting
 
     # Prior odds that offset the evidence leave the weights as sensitive to a start as they can be.
     vague, tight = faithful.component_results[::-1]

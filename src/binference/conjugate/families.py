@@ -164,7 +164,7 @@ class BetaMixture(_Shares):
         --------
         >>> robust = BetaMixture([0.8, 0.2], a=[20, 1], b=[60, 1])
         >>> round(robust.effective_sample_size()), round(robust.effective_sample_size("moment"))
-        (56, 6)
+        (54, 6)
         """
         if as_choice(method, "method", _METHODS) == "moment":
             return self._matching_size()

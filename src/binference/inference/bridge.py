@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ _PATHS = 256  # in each direction of a tempered bridge
 _BATCHES = 32  # of consecutive draws, whose means are taken as independent
 _EXACT_BATCH, _EXACT_BATCHES = 64, 32
 _DURATION, _MAX_STEPS = 1.3, 12  # of a trajectory, in whitened coordinates
-_NO_OVERLAP = 0.5  # an error from which on a few points carry the estimate
+_NO_OVERLAP = 0.3  # an error from which on a few points carry the estimate
 
 
 class Estimate(NamedTuple):
@@ -115,7 +116,7 @@ class Bridge:
         """Move points through the densities with these `powers`; return them and their weights."""
         excess = _chunked(self.excess, z)
         log_weights = (powers[1] - powers[0]) * excess
-        for power, after in zip(powers[1:-1], powers[2:], strict=True):
+        for power, after in pairwise(powers[1:]):
             state, _ = self._moved(z, excess, power, step)
             z, excess = state.x, (state.value + 0.5 * np.vecdot(state.x, state.x)) / power
             log_weights += (after - power) * excess

@@ -76,10 +76,10 @@ def compare(
     --------
     >>> from binference import Dirichlet, Likelihoods, infer
     >>> counts = Likelihoods(np.eye(3), weights=[30, 35, 35])
-    >>> fits = {"flat": infer(counts, Dirichlet(1), rng=0), "even": infer(counts, Dirichlet(50), rng=0)}
-    >>> table = compare(fits)
+    >>> priors = {"flat": Dirichlet(1), "even": Dirichlet(50)}
+    >>> table = compare({name: infer(counts, prior, rng=0) for name, prior in priors.items()})
     >>> table["model"].tolist(), table["probability"].round(2)
-    (['even', 'flat'], array([0.93, 0.07]))
+    (['even', 'flat'], array([0.96, 0.04]))
     """
     by = as_choice(by, "by", ("both", "evidence", "loo"))
     target_error, fits = as_positive(target_error, "target_error"), _named(results)
@@ -145,8 +145,8 @@ def _predictions(fits: dict[str, PopulationResult]) -> dict[str, Array]:
     for name, fit in fits.items():
         if fit.approximate or not fit.converged:
             raise ValueError(
-                f"{name!r} is {'approximate' if fit.approximate else 'not converged'}, so its draws "
-                'cannot predict left-out objects. Fit it with method="auto", or use by="evidence".'
+                f"{name!r} is {'approximate' if fit.approximate else 'not converged'}, so its "
+                'draws cannot predict left-out objects. Use method="auto", or by="evidence".'
             )
     weights = next(iter(fits.values())).model.likelihoods.weights
     logs = np.array([fit.log_predictive_loo() for fit in fits.values()])

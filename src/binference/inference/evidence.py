@@ -36,8 +36,8 @@ def log_evidence(result: Any, target_error: float, rng: Seed) -> LogEvidence:
     target_error = as_positive(target_error, "target_error")
     if any(part.guard for part in result.model.layout.backgrounds):
         raise ValueError(
-            "This fit has no evidence of its own: the population runs past the bins, and the counts "
-            "in its guard cells have improper priors. Widen the bins; or pass corrections=False or "
+            "This fit has no evidence of its own: the population runs past the bins, and its guard "
+            "cells have improper priors. Widen the bins; or pass corrections=False or "
             'bounds="bins", for the evidence of a population that lies within them.'
         )
     if improper := improper_factors(result.model):
@@ -67,11 +67,11 @@ def estimate(result: Any, target_error: float, rng: np.random.Generator | None =
     kept = result.info.get("log_evidence")
     if rng is None and kept and (kept["error"] <= target_error or kept["target"] <= target_error):
         return Estimate(kept["value"], kept["error"], kept["levels"])
+    if reason := refusal(result.model):
+        raise ValueError(f"This fit has no evidence: {reason}.")
     if isinstance(result, PooledResult):
         found = _summed(result, target_error, rng)
     else:
-        if reason := refusal(result.model):
-            raise ValueError(f"This fit has no evidence: {reason}.")
         rng = rng or np.random.default_rng([result._entropy, 1])
         with one_blas_thread(), np.errstate(all="ignore"):
             found = _closed_form(result.model) or _bridged(result, target_error, rng)

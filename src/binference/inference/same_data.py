@@ -40,9 +40,11 @@ def difference(first: PopulationModel, second: PopulationModel, trusted: bool) -
         return None
     if not np.array_equal(one.ids, other.ids):
         return f"the objects' ids are not the same, in the same order. {_UNLESS}"
-    if "response" in one.meta and "response" in other.meta:  # both give probabilities of counts
-        if one.meta["response"].measured_bins == other.meta["response"].measured_bins:
-            return None
+    measured = [
+        data.meta["response"].measured_bins for data in (one, other) if "response" in data.meta
+    ]
+    if len(measured) == 2 and measured[0] == measured[1]:
+        return None  # any response gives probabilities of the same counts
     return _scale_difference(first, second) or _source_difference(one, other)
 
 
@@ -90,7 +92,8 @@ def _shared_probes(one: Bins, other: Bins) -> tuple[Array, Array] | None:
         np.bincount(each[each >= 0], bins.widths[each >= 0], size)
         for bins, each in zip((one, other), regions, strict=True)
     ]
-    alike = (widths[0] > 0) & np.isclose(*widths, rtol=1e-6, atol=0)  # or masks or measures differ
+    # A region's width differs where a mask or the measure does.
+    alike = (widths[0] > 0) & np.isclose(widths[0], widths[1], rtol=1e-6, atol=0)
     heights = np.append(alike * np.random.default_rng(0).uniform(0.1, 1, size), 0)
     return (heights[regions[0]], heights[regions[1]]) if alike.any() else None
 
@@ -136,6 +139,6 @@ def _source_difference(one: Likelihoods, other: Likelihoods) -> str | None:
     for source in (one.source, other.source):
         converted = source.subset(index).convert(one.basis)
         rows.append(np.column_stack([dense(converted.values), converted.log_scale]))
-    if np.allclose(*rows, rtol=0, atol=1e-4, equal_nan=True):
+    if np.allclose(rows[0], rows[1], rtol=0, atol=1e-4, equal_nan=True):
         return None
     return f"their objects' measurements are not the same. {_UNLESS}"

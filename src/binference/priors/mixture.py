@@ -27,6 +27,11 @@ from binference.priors.dirichlet import BoundDirichlet, Dirichlet
 from binference.priors.kernel import KernelPrior
 from binference.priors.rates import BoundGamma
 
+SEVERAL_MODES = (
+    "Under a MixturePrior the posterior can have a mode for each component, and one search or "
+    "sampler would stay in the first that it met. Use infer with a sampling method, which fits "
+    "each component and pools them."
+)
 _MOMENT_DRAWS = 20_000
 
 
@@ -96,7 +101,8 @@ class MixturePrior(PopulationPrior):
 
         Examples
         --------
-        >>> [part.alpha for part in MixturePrior.robust([300, 100]).bind(Bins([0, 1, 2])).components]
+        >>> prior = MixturePrior.robust([300, 100]).bind(Bins.categories(2))
+        >>> [part.alpha for part in prior.components]
         [array([301., 101.]), array([31., 11.]), array([4., 2.]), array([1., 1.])]
         """
         strengths = np.atleast_1d(as_float(strengths, "strengths"))
@@ -214,11 +220,7 @@ class BoundMixture(BoundPrior):
 
     def frame(self, evidence: Evidence) -> Frame:
         """Refuse: no one chart suits all the components."""
-        raise ValueError(
-            "Under a MixturePrior the posterior can have a mode for each component, and one search "
-            "or sampler would stay in the first that it met. Use infer with a sampling method, "
-            "which fits each component and pools them."
-        )
+        raise ValueError(SEVERAL_MODES)
 
     def _shares(self, n: int, rng: np.random.Generator) -> list[int]:
         return rng.multinomial(n, self.weights).tolist()

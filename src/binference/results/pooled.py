@@ -37,7 +37,7 @@ class PooledResult(PopulationResult):
     >>> counts = Likelihoods(np.eye(3), weights=[48, 33, 19])
     >>> result = infer(counts, MixturePrior.robust([500, 300, 200]), rng=0)
     >>> result.mixture_weights.round(2), len(result.component_results)
-    (array([0.56, 0.32, 0.08, 0.03]), 4)
+    (array([0.56, 0.34, 0.08, 0.02]), 4)
     """
 
     component_results: tuple[PopulationResult, ...]
@@ -52,7 +52,10 @@ class PooledResult(PopulationResult):
         rng: np.random.Generator,
     ) -> Self:
         """Interleave at random as many draws of the `fits` as their `weights` allow."""
-        leader, sizes = fits[np.argmax(weights)], np.array([len(fit._log_rates) for fit in fits])
+        leader, sizes = (
+            fits[int(np.argmax(weights))],
+            np.array([len(fit._log_rates) for fit in fits]),
+        )
         n = int(1 / np.max(weights / sizes) + 1e-6)
         n_chains = min(n, leader.n_chains)
         n -= n % n_chains
@@ -104,7 +107,7 @@ class PooledResult(PopulationResult):
         return frozen(np.array(self.info["mixture_weight_errors"]))
 
     @property
-    def best(self) -> PointEstimate:  # type: ignore[override]
+    def best(self) -> PointEstimate:
         """The `best` of the most probable component."""
         return self.component_results[np.argmax(self.mixture_weights)].best
 
