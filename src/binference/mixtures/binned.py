@@ -30,6 +30,7 @@ class Binned(Observations):
         self.domain = Domain(basis.cells, efficiency / basis.pieces_per_cell)
         self.likelihoods, self.rows = likelihoods, likelihoods.rows
         self.n_rows, self.n_objects = likelihoods.N, likelihoods.W
+        self.work = self.n_rows + 10 * basis.cells.K * basis.cells.ndim
         seen = self.domain.seen
         self._efficiency = efficiency[seen] / efficiency.max()
         self._cell = np.maximum(np.cumsum(seen) - 1, 0)[basis.piece_cell]
@@ -48,7 +49,7 @@ class Binned(Observations):
         return total
 
     def refit(self, mixtures: Mixtures, rng: np.random.Generator) -> Clusters:
-        """Count the detected and the missed objects of each component in each cell, and fit those."""
+        """Count each component's detected and missed objects in each cell, and fit those."""
         live, (masses, shares) = mixtures.live, self._masses(mixtures)
         exposure = rng.standard_gamma(self.n_objects, len(live)) / (masses @ self._efficiency)
         expected = exposure[:, None] * masses * (1 - self._efficiency)

@@ -71,10 +71,10 @@ def infer_mixture(
 
     Examples
     --------
-    >>> import numpy as np
-    >>> values = np.random.default_rng(0).normal([[0], [12]], 1, (2, 15)).ravel()
-    >>> infer_mixture(values, rng=0).partition().n_clusters
-    2
+    >>> from binference.mixtures import MFM, Poisson
+    >>> prior = MFM(weights="static", family=Poisson())
+    >>> infer_mixture([0, 0, 0, 52, 55], prior=prior, rng=0).partition().labels
+    array([0, 0, 0, 1, 1])
     """
     target_ess = as_positive(target_ess, "target_ess")
     result = Telescoping(

@@ -90,7 +90,7 @@ class Telescope:
     def sweep(
         self, old: Mixtures, clusters: Clusters, rng: np.random.Generator
     ) -> tuple[Mixtures, Array]:
-        """Finish a sweep from its filled components; the empty ones are integrated out till last."""
+        """Finish a sweep from its filled components; the empty ones are drawn last."""
         prior, n_filled = self.prior, np.bincount(clusters.chain)
         members = Groups(clusters.parameters, clusters.chain, n_filled)
         hyper = prior.family.update_hyper(old.hyper, members, rng)

@@ -19,8 +19,8 @@ from binference.mixtures.matrices import apply, log_normal, log_volume, square_n
 from binference.mixtures.prior import MFM
 from binference.mixtures.state import Mixtures, choose, normalised
 
-_LIBRARY_SIZE = 64
-_LIBRARY_SCALES = np.array([1.4, 3.0, 7.0])  # in standard errors given the labels
+_LIBRARY_SIZE, _CANDIDATES = 64, 12
+_LIBRARY_SCALES = np.array([0.5, 1.4, 4.0])  # in standard errors given the labels
 
 
 class Library(NamedTuple):
@@ -58,7 +58,12 @@ class Children:
         finest = 0.5 * (moves.n_objects * parent.shape[1]) ** -0.25
         self.scales = finest * (1.5 / finest) ** (np.arange(5) / 4)
 
-        entry = rng.integers(_LIBRARY_SIZE, size=len(parent))
+        # Only an entry that is lighter than the parent, and lies within it, can be a part of it.
+        entries = rng.integers(_LIBRARY_SIZE, size=(len(parent), _CANDIDATES))
+        offsets = whiten(self.root[:, None], moves.library.parameters[entries] - parent[:, None])
+        lighter = moves.library.log_weights[entries] < log_total[:, None] - 0.1
+        chances = (lighter + 0.01) / (2 + square_norm(offsets)) ** 2
+        entry = entries[np.arange(len(parent)), choose(chances, rng)]
         log_weight, known = (part[entry] for part in moves.library)
         self.known = np.column_stack([log_weight - log_total, known])
         self.known_root = np.zeros((len(parent), self.known.shape[1], self.known.shape[1]))
@@ -102,15 +107,16 @@ class Moves:
 
         log_total = np.logaddexp(now.log_weights[one], now.log_weights[two])
         log_share, child = now.log_weights[two] - log_total, now.parameters[two]
-        merged = self.family.blend(now.parameters[one], child, np.exp(log_share)[:, None])
+        part = self._part(len(chains), child.shape[1], rng)
+        merged = self.family.blend(now.parameters[one], child, (part * np.exp(log_share))[:, None])
         parent = np.where(wide, now.parameters[one], merged)
         children = Children(self, parent, log_total, now.hyper, rng)
         drawn_share, drawn = children.draw(rng)
         log_share, child = np.where(splits, drawn_share, log_share), np.where(wide, drawn, child)
         log_rest = np.where(splits, np.log(-np.expm1(log_share)), now.log_weights[one] - log_total)
-        keeper = np.where(
-            wide, self._keeper(parent, child, log_share - log_rest), now.parameters[one]
-        )
+        taken = part * np.exp(log_share)
+        rest = self.family.blend(parent, child, (taken / (taken - 1))[:, None])
+        keeper = np.where(wide, rest, now.parameters[one])
 
         more = _with(now, (one, log_total + log_rest, keeper), (two, log_total + log_share, child))
         fewer = _with(now, (one, log_total, parent), (two, -np.inf, child))
@@ -119,7 +125,7 @@ class Moves:
             self.prior.log_weights_prior(more.log_weights, now.concentration)
             - self.prior.log_weights_prior(fewer.log_weights, now.concentration)
             + (priors[1] + priors[2] - priors[0])
-            + (log_total + log_share - parent.shape[1] * log_rest)
+            + (log_total + log_share - parent.shape[1] * np.log1p(-taken))
             + np.log(_first_chances(more)[one] * self._second_chances(more, first)[two])
             - np.log(_first_chances(fewer)[one])
             - children.log_density(log_share, child, priors[2])
@@ -130,7 +136,7 @@ class Moves:
         )
 
     def shift(self, now: Mixtures, rng: np.random.Generator) -> tuple[Mixtures, Array]:
-        """Propose another way to divide the parent of two components: the sweep's slowest change."""
+        """Propose another way to divide the parent of two components, which sweeps do slowly."""
         first, second, chance = self._pick_pair(now, rng)
         n, width = len(first), now.parameters.shape[2]
         one, two = (np.arange(n), first), (np.arange(n), second)
@@ -143,7 +149,7 @@ class Moves:
         noise = rng.standard_normal((n, width)) * lengths[0, :, None] / np.sqrt(width)
         child = old[1] + apply(self.family.spread(parent), noise)
         new_odds = odds + 2 * lengths[1] * rng.standard_normal(n)
-        keeper = self._keeper(parent, child, new_odds)
+        keeper = self.family.blend(parent, child, -np.exp(new_odds)[:, None])
         log_weights = log_total + log_expit(np.array([-new_odds, new_odds]))
         new = _with(now, (one, log_weights[0], keeper), (two, log_weights[1], child))
 
@@ -179,8 +185,12 @@ class Moves:
             + np.log(_first_chances(new)[one] / chances[one])
         )
 
-    def _keeper(self, parent: Array, child: Array, log_odds: Array) -> Array:
-        return self.family.blend(parent, child, -np.exp(log_odds)[:, None])
+    def _part(self, n: int, width: int, rng: np.random.Generator) -> Array:
+        """Draw how much of the child's moments a split takes out of the parent.
+
+        With many parameters, the noise in all of them seldom leaves a keeper that is possible.
+        """
+        return np.where(rng.random(n) < max(0.5, 2 / width), 1.0, 1 - rng.random(n) ** 2)
 
     def _log_priors(self, hyper: Array, *components: Array) -> Array:
         hypers = np.concatenate([hyper] * len(components))

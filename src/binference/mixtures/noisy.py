@@ -22,7 +22,7 @@ class Noisy(Exact):
 
     def __init__(self, family: Normal, values: Array, covariances: Array) -> None:
         super().__init__(family, values)
-        self.covariances = covariances
+        self.covariances, self.work = covariances, 3 * self.work * values.shape[1]
         variances, axes = np.linalg.eigh(covariances)
         self._roots = axes * np.sqrt(variances.clip(0))[:, None]
 
@@ -50,7 +50,7 @@ class Noisy(Exact):
     def _update(
         self, parameters: Array, hyper: Array, groups: Groups, rng: np.random.Generator
     ) -> Array:
-        """Update each mean and size with the true values integrated out, and only then draw those."""
+        """Update each mean and size with the true values integrated out; then draw those."""
         labels, ndim = groups.component.reshape(-1, self.n_rows), self.values.shape[1]
         covariance = unpack(parameters)[1]
         precision = inverse(covariance[labels] + self.covariances).reshape(-1, ndim, ndim)

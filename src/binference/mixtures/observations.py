@@ -24,6 +24,8 @@ class Observations(ABC):
     n_rows : int
     n_objects : float
         The number of detected objects, which for weighted rows is not `n_rows`.
+    work : int
+        The cost of a pass over them, in exact values.
     complete : bool
         Whether the labels are all that is unknown about the objects.
     """
@@ -31,6 +33,7 @@ class Observations(ABC):
     family: Family
     n_rows: int
     n_objects: float
+    work: int
     complete = False
 
     def imputed(
@@ -78,6 +81,7 @@ class Exact(Observations):
     def __init__(self, family: Family, values: Array) -> None:
         self.family, self.values = family, values
         self.n_objects = self.n_rows = values.shape[-2]
+        self.work = (self.n_rows + values.shape[-1] ** 3) * values.shape[-1]
 
     def log_likelihood(self, mixtures: Mixtures) -> Array:
         """Return the log-likelihood of each chain."""

@@ -145,7 +145,7 @@ def _moved(labels: Array, partitions: Array, tables: Array) -> list[Array]:
 
 
 def _tables(labels: Array, partitions: Array) -> Array:
-    """Count the objects in each cluster of `labels` and of each partition: (draws, rows, columns)."""
+    """Cross `labels` with each partition, in counts of shape (draws, rows, columns)."""
     rows, columns = int(labels.max()) + 1, int(partitions.max()) + 1
     offsets = labels.astype(np.intp) * columns
     counts = [np.bincount(offsets + each, minlength=rows * columns) for each in partitions]

@@ -135,6 +135,9 @@ class BinnedMixture(PopulationResult):
     def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
         return self.quantile(level, quantity)
 
+    def _information_ratio(self, masses: Matrix) -> Array:
+        return np.full(masses.shape[0], np.nan)
+
     def _input_problems(self) -> list[str]:
         return []
 

@@ -59,7 +59,7 @@ class MFM:
         elif not hasattr(n_components, "logpmf"):
             fixed = as_count(n_components, "n_components, unless a discrete distribution,")
             n_components = stats.randint(fixed, fixed + 1)
-        if not n_components.cdf(0) == 0:
+        if n_components.cdf(0) != 0:
             raise ValueError(
                 f"n_components gives probability {n_components.cdf(0):.3g} to no components at "
                 "all. Check its parameters, and shift it with loc=1, as in poisson(1, loc=1)."
@@ -69,7 +69,7 @@ class MFM:
         self.learned = hasattr(concentration, "logpdf")
         if not self.learned:
             concentration = as_positive(concentration, "concentration")
-        elif not concentration.cdf(0) == 0:
+        elif concentration.cdf(0) != 0:
             raise ValueError("The prior on concentration must lie on the positive numbers.")
         if not isinstance(family, Family | None):
             raise TypeError(f"family must be a Family, such as Normal(), not {family!r}.")

@@ -20,6 +20,7 @@ from binference.mixtures.selected import Selected
 from binference.model.uncertain import uncertain_names
 
 MAX_DIMENSIONS = 30  # a normal component then has 495 parameters
+MAX_COVARIANCES = 10_000_000  # numbers in those of all errors; each chain works on several copies
 
 
 def read_values(
@@ -87,6 +88,11 @@ def read_rows(
 
 def _covariances(errors: Any, data: Any, shape: tuple[int, ...]) -> Array:
     n, ndim = (*shape, 1)[:2]
+    if n * ndim**2 > MAX_COVARIANCES:
+        raise ValueError(
+            f"With errors in {ndim} dimensions, at most {MAX_COVARIANCES // ndim**2} objects fit "
+            f"in memory, not {n}. Fit a random sample of them, or fewer columns."
+        )
     if len(shape) == 2 and (columns := axis_labels(data, 1)) is not None:
         errors = order_coordinates(errors, list(columns))
     matrices = np.ndim(errors) == 3

@@ -25,7 +25,7 @@ class Draws(NamedTuple):
     """The draws of a run. The field names are those in a file.
 
     `weights`, `parameters` and `sizes` list the components of every draw, chain after chain.
-    `partitions` has a row of labels for some of the draws. The rest have shape (chains, draws, ...).
+    `partitions` has a row of labels for some of the draws. The rest are (chains, draws, ...).
     """
 
     n_components: Array

@@ -59,12 +59,10 @@ class MixtureResult(Stored):
 
     Examples
     --------
-    >>> from binference.mixtures import Telescoping
-    >>> result = Telescoping([0.1, 0.2, 0.4, 0.5, 9.5, 9.8, 9.9], n_chains=8, rng=0).run(12)
-    >>> result.partition().labels
-    array([0, 0, 0, 0, 1, 1, 1])
-    >>> result.components(2)["mean"].shape[1]
-    2
+    >>> from binference.mixtures import MFM, Poisson, infer_mixture
+    >>> result = infer_mixture([0, 0, 0, 52, 55], prior=MFM(2, "static", 1, Poisson()), rng=0)
+    >>> result.components()["size"].mean(axis=0)
+    array([3., 2.])
     """
 
     def __init__(self, draws: Draws, description: Description, info: dict[str, Any]) -> None:
@@ -216,7 +214,7 @@ class MixtureResult(Stored):
         return plots.counts(self, ax)
 
     def plot_trace(self, *, ax: Any = None) -> Any:
-        """Draw K+, K and the smallest cluster's size, for a chain from each start, on three axes."""
+        """Draw K+, K and the smallest cluster of a chain from each start, on three axes."""
         return plots.trace(self, ax)
 
     def plot_similarity(self, *, ax: Any = None) -> Any:

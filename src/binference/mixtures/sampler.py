@@ -32,7 +32,7 @@ from binference.samplers.trace import Trace
 
 STARTS = (1, 30, 2, 15, 3, 10, 4, 6)
 _STAGE, _SHORTEST, _LONGEST = 10, 50, 1000  # cycles of warm-up
-_OBJECTS = 2800  # in each of the 8 groups of chains; with more, Python's overhead is already small
+_THIN, _BUDGET = 20, 20_000  # cycles in a draw, and in a run before it gives up
 _TIMES = 5  # autocorrelation times of warm-up
 
 
@@ -44,7 +44,7 @@ class Telescoping(Driver[MixtureResult]):
     data, errors, prior, selection, selection_mode, fix_inputs, rng, progress
         As for `infer_mixture`.
     n_chains : int, optional
-        A multiple of 8. By default from 8 to 256: more where the objects are few.
+        A multiple of 8. By default from 8 to 512: more where the objects are few.
     target_ess : float
         The ESS that `run` will be asked for. Long runs get more chains by default.
     start : int or sequence of int
@@ -55,7 +55,7 @@ class Telescoping(Driver[MixtureResult]):
 
     Examples
     --------
-    >>> sampler = Telescoping([0.1, 0.3, 5.2, 5.3], n_chains=8, rng=0)
+    >>> sampler = Telescoping([0.1, 0.3, 5.2], prior=MFM(2, "static"), n_chains=8, rng=0)
     >>> sampler.run(5).n_clusters.shape
     (40,)
     """
@@ -88,8 +88,9 @@ class Telescoping(Driver[MixtureResult]):
             raise ValueError("errors is for values, but Likelihoods hold their errors already.")
         prior.family = self.data.family
         if n_chains is None:
-            widest = np.clip(target_ess // 400, 8, 32)
-            n_chains = 8 * int(np.clip(_OBJECTS // self.data.n_rows, 1, widest))
+            # More chains share Python's overhead, but each must warm up. This balances the two.
+            best = np.sqrt(3300 * max(target_ess, 800) / (self.data.work + 85))
+            n_chains = 8 * int(np.clip(best // 8, 1, 64))
         super().__init__(n_chains, rng, progress, checkpoint)
         counts = [as_count(each, "start") for each in np.ravel(start).tolist()]
         if self.n_chains % len(STARTS) or not 0 < len(counts) <= len(STARTS):
@@ -145,7 +146,7 @@ class Telescoping(Driver[MixtureResult]):
             time = recent.size / float(ess(recent))
             if done >= effort * np.clip(_TIMES * time, _SHORTEST, _LONGEST):
                 break
-        kernel.thin = max(1, round(time / 3))
+        kernel.thin = int(np.clip(round(time / 3), 1, _THIN))
         kernel.autocorrelation_time = max(1.0, time / kernel.thin)
         starts = self._starts.repeat(self.n_chains // len(STARTS))
         kernel.info = {"n_warmup": done, "thin": kernel.thin, "start": starts}
@@ -161,6 +162,9 @@ class Telescoping(Driver[MixtureResult]):
         info |= {"prior": repr(self.prior), "most_components": high if low < high else np.inf}
         info["seed"] = int(self._stream(RESULT).integers(1 << 63))
         return MixtureResult(Draws.of(trace.kept), self._description, info)
+
+    def _budget(self, target_ess: float) -> int:
+        return max(3 * self._needed(target_ess, 3), _BUDGET // self._tuned().kernel.info["thin"])
 
     def _draw_size(self) -> int:
         n_rows, ndim = self.data.n_rows, len(self._description.names)

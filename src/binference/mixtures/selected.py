@@ -49,6 +49,7 @@ class Selected(Exact):
     def __init__(self, detected: Exact, selection: Selection) -> None:
         super().__init__(detected.family, detected.values)
         self.detected, self.selection = detected, selection
+        self.work = 3 * detected.work
         self._at_values = self._chance(self.values)
 
     def identity(self) -> list[Any]:
