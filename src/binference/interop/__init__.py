@@ -14,7 +14,18 @@ _MODULES = {
     "to_sacc": "sacc",
     "to_cosmosis": "cosmosis",
     "BinferenceSummarizer": "rail",
+    "from_hist": "histograms",
+    "response_from_hist": "histograms",
+    "background_from_hist": "histograms",
+    "to_hist": "histograms",
+    "BinferenceQuantifier": "quantifier",
+    "to_emcee": "emcee",
+    "from_emcee": "emcee",
+    "jax_log_density": "jax",
+    "starting_points": "unconstrained",
+    "from_unconstrained": "unconstrained",
 }
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

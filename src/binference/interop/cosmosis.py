@@ -1,0 +1,76 @@
+"""Draws of n(z) as the FITS extensions that CosmoSIS reads."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from binference._optional import require
+from binference._types import Array
+from binference.bins import Bins
+from binference.interop.tomography import Tomography, checked_name, header_text
+
+_REALISATIONS = 400
+
+
+def to_cosmosis(
+    draws: Any,
+    path: Any = None,
+    bins: Bins | None = None,
+    *,
+    name: str = "source",
+    n_draws: int | None = None,
+    resolution: int | None = None,
+    which: str = "fractions",
+    overwrite: bool = False,
+) -> Any:
+    """Make the mean n(z) for ``load_nz_fits``, and realisations for ``nz_multirank``.
+
+    Parameters
+    ----------
+    draws, bins, which
+        As for `to_qp`.
+    path : str or Path, optional
+        The file to write.
+    name : str
+        The mean is in the extension ``nz_{name}``, and each joint draw in
+        ``nz_{name}_realisation_{i}``. The key ``LABEL_t`` names the column ``BINt``.
+    n_draws : int, optional
+        The number of realisations. CosmoSIS lays them on a grid by its factors, so by default it
+        is the largest square, up to 400.
+    resolution : int, optional
+        The rows in each bin. By default there are at least 200 in all.
+    overwrite : bool
+        Whether to replace a file at `path`.
+
+    Returns
+    -------
+    astropy.io.fits.HDUList
+    """
+    fits, every = require("astropy.io.fits", "cosmosis"), Tomography.read(draws, bins, None, which)
+    if n_draws is None:
+        n_draws = math.isqrt(min(every.counts.shape[1], _REALISATIONS)) ** 2
+    edges, densities = every.densities(resolution)
+    stem, tables = f"nz_{checked_name(name)}", [densities.mean(axis=1)]
+    tables += list(
+        Tomography.read(draws, bins, n_draws, which).densities(resolution)[1].swapaxes(0, 1)
+    )
+    names = [stem, *(f"{stem}_realisation_{i}" for i in range(len(tables) - 1))]
+    file = fits.HDUList([fits.PrimaryHDU()])
+    file.extend([_extension(fits, *both, edges) for both in zip(names, tables, strict=True)])
+    for t, label in enumerate(every.labels, 1):
+        file[1].header[f"LABEL_{t}" if t < 100 else f"HIERARCH LABEL_{t}"] = header_text(label)
+    if path is not None:
+        file.writeto(path, overwrite=overwrite)
+    return file
+
+
+def _extension(fits: Any, name: str, densities: Array, edges: Array) -> Any:
+    columns = {"Z_LOW": edges[:-1], "Z_MID": (edges[:-1] + edges[1:]) / 2, "Z_HIGH": edges[1:]}
+    columns |= {f"BIN{t}": density for t, density in enumerate(densities, 1)}
+    extension = fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), names=list(columns)))
+    # CosmoSIS matches the name in lower case, and astropy's `name` would capitalise it.
+    extension.header.update(EXTNAME=name, NZDATA=True)
+    return extension
