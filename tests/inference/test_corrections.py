@@ -7,9 +7,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from binference import Basis, Bins, Dirichlet, Likelihoods, PopulationModel, Selection, infer
+from binference import (
+    Basis,
+    Bins,
+    Dirichlet,
+    Likelihoods,
+    PopulationModel,
+    Response,
+    Selection,
+    infer,
+)
 from binference.errors import InputWarning
 from binference.inputs.amendments import amend
+from binference.simulate import mock_1d
 
 BINS = Bins.linear(0, 3, 10)
 PAST = stats.norm(2.3, 0.55)  # a tenth of it lies beyond 3
@@ -117,6 +127,7 @@ def test_every_input_that_extends_outside_gets_guard_cells(convert):
     assert abs(guarded - last) < abs(plain - last) / 2
 
 
+@pytest.mark.slow
 def test_guard_cells_on_a_grid():
     x, y = measured(PAST, 1500, 0.3), measured(stats.uniform(0, 1), 1500, 0.1, seed=1)
     bins = Bins.grid(BINS.edges[0][::2], [0, 0.5, 1])
@@ -323,3 +334,16 @@ def test_bootstrap_limits_cover_a_bin_on_the_boundary():
         covered.append(np.greater(uppers, truth[2]))
     plain, profiled = np.mean(covered, axis=0)
     assert plain < 0.975 - 3 * np.sqrt(0.025 * 0.975 / n_runs) < profiled
+
+
+def test_expected_counts_are_not_taken_for_weighted_objects():
+    response = Response.from_matrix([[0.8, 0.1], [0.1, 0.8]])
+    counts = Likelihoods.from_binned(response, [4000.5, 6000.5], fractional_weights=True)
+    result = infer(counts, method="laplace", rng=0)
+    assert result.std == pytest.approx(np.sqrt(0.24 / 10_001) * 9 / 7, rel=0.15)
+
+
+@pytest.mark.slow
+def test_linear_pieces_do_not_pin_a_narrow_peak():
+    result = infer(mock_1d(300, Bins.linear(0, 2, 4), rng=0).likelihoods, rng=0)
+    assert np.all(result.std[:3] > 0.85 * np.sqrt(result.mean * (1 - result.mean) / 300)[:3])

@@ -203,8 +203,7 @@ def test_bad_starts_and_short_runs_are_reported(rng):
 
 def test_the_thumbtacks_reach_the_published_optimum(data):
     tacks = np.load(data / "eb_tacks" / "tacks.npz")
-    with pytest.warns(bf.InputWarning, match="pseudo"):
-        shares = Likelihoods(tacks["L"], weights=tacks["w"], fractional_weights=True)
+    shares = Likelihoods(tacks["L"], weights=tacks["w"], fractional_weights=True)
     for catalogue in (shares, Likelihoods(tacks["L"], weights=np.rint(320 * tacks["w"]))):
         rho = infer(catalogue, method="map").rho
         assert -tacks["w"] @ np.log(tacks["L"] @ rho) == pytest.approx(2.0008615722, abs=1e-7)

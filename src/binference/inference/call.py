@@ -12,10 +12,17 @@ from binference._types import Seed
 from binference.bins import Basis, Bins
 from binference.errors import ConvergenceWarning, DiagnosticsError, warn
 from binference.inference.bootstrap import Bootstrap
-from binference.inference.corrections import corrected, equivalent, read_bounds, rescaled
+from binference.inference.corrections import (
+    corrected,
+    equivalent,
+    is_weighted,
+    read_bounds,
+    rescaled,
+)
 from binference.inference.engine import Approximation
 from binference.inference.options import build, refuse_unknown
 from binference.inference.point import MAP
+from binference.inference.recalibration import with_recalibration
 from binference.model import PopulationModel
 from binference.priors import PopulationPrior
 from binference.priors.base import as_positive
@@ -147,8 +154,7 @@ def infer(
         options.setdefault("use_prior", True)
     model, account = corrected(model, rebuild, limits) if corrections else (model, [])
     # An estimate has no spread to rescale, and the bootstrap's is right as it is.
-    weighted = corrections and model.likelihoods.fractional
-    weighted = weighted and not issubclass(engine, MAP | Bootstrap)
+    weighted = corrections and is_weighted(model) and not issubclass(engine, MAP | Bootstrap)
     fitted = equivalent(model, rebuild) if weighted else model
     if self_checked := issubclass(engine, MAP | Approximation):
         result = build(engine, fitted, options).run(**settings, check=check)
@@ -157,6 +163,7 @@ def infer(
     result.info["corrections"] = account
     problems = result._sampler_problems() if check and not self_checked else []
     result = rescaled(result, model) if weighted else result
+    result = result if fix_inputs else with_recalibration(result)
     if problems and n_samples is None:
         advice = "This error's `result` holds the draws so far; check=False returns them."
         raise DiagnosticsError("\n".join([*problems, advice]), result)

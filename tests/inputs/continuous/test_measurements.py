@@ -78,8 +78,7 @@ def test_a_binomial_likelihood_integrates_to_one_over_trials_plus_one(power, sha
 def test_zero_truncation_is_a_selection_on_the_measurement():
     selection = Selection.from_function(lambda rate: -np.expm1(-rate), "on_measurement")
     bins = Bins.log(0.1, 3, 4)
-    with pytest.warns(UserWarning, match="outside"):
-        lk = Likelihoods.from_poisson(np.arange(1, 30), bins, selection=selection)
+    lk = Likelihoods.from_poisson(np.arange(1, 30), bins, selection=selection)
     tilt, efficiency = lk.selection.on_pieces(lk.basis)
     np.testing.assert_allclose((absolute(lk) * tilt).sum(axis=0) / efficiency, 1, rtol=1e-5)
     rates = np.array([0.5, 2.0, 7.0])

@@ -2,6 +2,6 @@
 
 from binference.inference.corrections.guards import read_bounds
 from binference.inference.corrections.review import corrected
-from binference.inference.corrections.sandwich import equivalent, rescaled
+from binference.inference.corrections.sandwich import equivalent, is_weighted, rescaled
 
-__all__ = ["corrected", "equivalent", "read_bounds", "rescaled"]
+__all__ = ["corrected", "equivalent", "is_weighted", "read_bounds", "rescaled"]

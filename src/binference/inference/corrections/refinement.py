@@ -13,9 +13,11 @@ from binference.rows.term import DENSE_LIMIT
 
 _SHIFT = 0.5  # in s.d.; a 95% interval that is off by this much still covers 92%
 _WIDE = 1.0
+_SQUEEZED = 0.85
 _CLEAR = 4.0  # a difference in log-likelihood, less the number of components in use
-_PILOT = 100_000
+_PILOT = 50_000
 _FINEST = 4
+_MOST_CELLS = 200  # more parts of bins than this take minutes to sample
 _MOST_ENTRIES = 4e8
 
 
@@ -59,17 +61,35 @@ def _shaped(start: Probe, flat: Probe, least: float) -> Probe:
     if not linear or (shift := flat.shift_to(linear).max()) < least:
         return flat
     lead, wide = _lead(linear, flat), shift > _WIDE
-    if wide and lead < _CLEAR and resolution == 1 and (split := _finer(start, 0, 2)):
+    squeezed = _is_squeezed(linear, flat)
+    if (
+        (squeezed or (wide and lead < _CLEAR))
+        and resolution == 1
+        and (split := _finer(start, 0, 2))
+    ):
         # On very coarse bins, even a smooth population may need shorter linear pieces.
         alike = lead > -_CLEAR or _lead(_finer(start, 1, 2) or linear, flat) > -_CLEAR
         return _shaped(start, split, least) if alike else flat
-    return linear if lead > (0 if wide else -_CLEAR) else flat
+    return linear if not squeezed and lead > (0 if wide else -_CLEAR) else flat
+
+
+def _is_squeezed(linear: Probe, flat: Probe) -> bool:
+    """Say whether linear pieces pin a well-filled bin below its counting noise.
+
+    They cannot give a bin more than its two neighbours together, which a narrow peak needs.
+    """
+    rho = flat.fractions
+    noise = np.minimum(np.sqrt(rho * (1 - rho) / flat.model.term.total), flat.spread[: len(rho)])
+    return bool(np.any((linear.spread[: len(rho)] < _SQUEEZED * noise) & (rho > rho.max() / 4)))
 
 
 def _finer(probe: Probe, order: int, resolution: int) -> Probe | None:
     bins = probe.data.bins
-    if resolution > _FINEST or bins.K * resolution**bins.ndim > DENSE_LIMIT:
+    if resolution > _FINEST or (resolution > 1 and bins.K * resolution**bins.ndim > _MOST_CELLS):
         return None
+    spacing = getattr(probe.data.source, "spacing", 0)
+    if resolution > 1 and bins.volumes.max() < 0.99 * resolution * spacing:
+        return None  # tabulated input holds no detail below its own grid
     try:
         finer = probe.amended({"order": order, "resolution": resolution})
     except ValueError:

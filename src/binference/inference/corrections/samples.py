@@ -79,7 +79,7 @@ def debiased(probe: Probe, given: Likelihoods) -> Probe:
         rates = centre.rates * np.exp(np.clip(step, -1, 1))
         halves = [likelihood_term(_half(given, data, first), design) for first in (0, 1)]
         # Their mean is free of first-order noise, so that only bias remains.
-        slope = sum(half.gradient(rates) * data.W / half.total for half in halves) / 2
+        slope = np.mean([half.gradient(rates) * data.W / half.total for half in halves], axis=0)
         pulls = modes.pulls(probe, slope - exact.model.term.gradient(rates))
         _refuse(probe, probe.shift(probe.change(modes.step(pulls * resolved))))
     return exact if shares.max() < _MINOR else probe.amended(_tilt(probe, step))

@@ -19,6 +19,12 @@ _APPROXIMATE = (
 )
 
 
+def is_weighted(model: PopulationModel) -> bool:
+    """Say whether the rows are weighted objects. Binned counts are counts, whole or not."""
+    data = model.likelihoods
+    return data.fractional and data._converted.meta.get("constructor") != "from_binned"
+
+
 def equivalent(model: PopulationModel, build: Builder) -> PopulationModel:
     """Return the model to sample, whose prior meets as many objects as the data are worth.
 
@@ -30,7 +36,7 @@ def equivalent(model: PopulationModel, build: Builder) -> PopulationModel:
 def effective(model: PopulationModel, build: Builder) -> PopulationModel:
     """Scale fractional weights to the effective number of objects, unless a count is given."""
     data = model.likelihoods
-    if not data.fractional or any(part.fixed or part.gamma[1] for part in data.backgrounds):
+    if not is_weighted(model) or any(part.fixed or part.gamma[1] for part in data.backgrounds):
         return model
     weights = data.weights
     return build(data.with_weights(weights * (data.W / (weights @ weights)), True))
@@ -42,7 +48,7 @@ def rescaled(result: PopulationResult, model: PopulationModel) -> PopulationResu
     The map is linear in the detected rates, along which a deconvolution's ridges are straight.
     With the total as a coordinate the score is uncentred, and the fractions get the centred one.
     """
-    fitted, rng = result.model, np.random.default_rng(result._entropy)
+    fitted, rng = result.model, np.random.default_rng([result._entropy, 2])
     rates = rates_of(result._log_rates)
     if not fitted.has_total:
         totals = rng.standard_gamma(fitted.term.total, len(rates))
@@ -50,23 +56,9 @@ def rescaled(result: PopulationResult, model: PopulationModel) -> PopulationResu
     offsets = rates - rates.mean(axis=0)
     # The few draws that are carried past zero are reflected.
     rates = np.abs(rates + _stretch(fitted, rates.mean(axis=0), offsets))
-    by_chain = result._by_chain
-    return type(result)(
-        model,
-        by_chain(to_logs(rates * (model.term.total / fitted.term.total))),
-        method=result.method,
-        approximate=True,
-        hyperparameters={name: by_chain(v) for name, v in result.hyperparameters.items()},
-        nuisances={name: by_chain(v) for name, v in result.nuisances.items()},
-        stats=result.stats,
-        info=result.info
-        | {
-            "approximation": " ".join([*result._approximations(), _APPROXIMATE]),
-            "corrections": [*result.info["corrections"], _APPROXIMATE],
-            "own_total": True,
-        },
-        rng=rng,
-    )
+    logs = to_logs(rates * (model.term.total / fitted.term.total))
+    account = [*result.info["corrections"], _APPROXIMATE]
+    return result._moved(model, logs, _APPROXIMATE, corrections=account, own_total=True)
 
 
 def _stretch(model: PopulationModel, mean: Array, offsets: Array) -> Array:
