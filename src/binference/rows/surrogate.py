@@ -11,9 +11,10 @@ from binference._types import Array, Matrix
 from binference.rows import passes
 from binference.rows.sampling import SAMPLE_ENTRIES, influential, systematic
 from binference.rows.store import Rows
-from binference.rows.term import SPARSE_PENALTY, Design, Expansion, FixedRows
+from binference.rows.term import SPARSE_PENALTY, WIDE, Design, Expansion, FixedRows
 
 _SHORTLIST = 64  # candidates for each row that is kept
+_SLIGHT = 1e-2  # as a share of the largest term in a row's likelihood
 _TINY = 1e-15  # floor of rates and entries in single precision, whose products stay normal
 
 
@@ -48,6 +49,7 @@ class Surrogate:
         if self.exact and (not term.plain or term.rows.entries > 1 << 22):  # not to be copied
             self._double = self._single = term
         else:
+            kept = kept if self.exact else _trimmed(kept, term.design, centre.rates, shifts)
             self._double, self._single = _condensed(kept, term.design)
         self.cost = self._double.cost + (0 if self.exact else term.size**2 / 2)
         self._match(centre)
@@ -152,6 +154,18 @@ def _capped(score: Array, n: int) -> Array:
     others = max(score.sum() - top.sum(), score.min()) + np.cumsum(top[::-1])[::-1]
     factors = (n - np.arange(n)) / others  # were the first 0, 1, ... rows certain
     return np.minimum(1, score * factors[np.argmax(factors * top <= 1)])
+
+
+def _trimmed(rows: Rows, design: Design, rates: Array, shifts: Array) -> Rows:
+    """Leave the entries that hardly count to the quadratic, if that makes the rows sparse."""
+    if rows.width < WIDE:
+        return rows
+    most = design(rates + 3 * np.sqrt(np.mean(shifts**2, axis=0)))
+    values = passes.dense(rows.values)
+    matter = values * most > _SLIGHT * (values * design(rates)).max(axis=1, keepdims=True)
+    if SPARSE_PENALTY * matter.mean() > 1:
+        return rows
+    return Rows(sparse.csr_array(values * matter), rows.weights)
 
 
 def _condensed(rows: Rows, design: Design) -> tuple[FixedRows, FixedRows]:

@@ -12,10 +12,11 @@ from scipy import sparse
 from binference._types import Array, Matrix
 from binference.rows import passes
 from binference.rows.sampling import SAMPLE_ENTRIES, thin
-from binference.rows.store import Rows
+from binference.rows.store import Rows, join
 
 DENSE_LIMIT = 1200  # above this many rates, no square matrix is formed
 SPARSE_PENALTY = 8  # the time for a CSR entry, in dense entries
+WIDE = 128  # the columns from which sparse rows can outrun dense ones
 
 
 class Expansion(NamedTuple):
@@ -134,6 +135,15 @@ class FixedRows:
         """Return some rows of the curvature, without forming the others."""
         part = self.rows.sum(passes.curvature, self.design(rates), self.design.matrix[:, which])
         return self.design.collect(part.T)
+
+    def packed(self) -> FixedRows:
+        """Return the term on a sparse copy of its rows, if they are dense but mostly zero."""
+        rows = self.rows
+        if rows.lazy or rows.is_sparse or rows.width < WIDE or not self.plain:
+            return self
+        if 6 * rows.sum(passes.nonzero) >= rows.entries:
+            return self
+        return FixedRows(Rows(join(list(rows.map(passes.packed))), rows.weights), self.design)
 
     def thinned(self, n_rows: int) -> FixedRows:
         """Return a rough copy with about `n_rows` rows and the same total weight."""

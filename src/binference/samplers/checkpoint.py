@@ -49,7 +49,7 @@ def digest(value: Any) -> str:
     def text(leaf: Any) -> str:
         if not isinstance(leaf, np.ndarray):
             return repr(leaf)
-        mantissa, exponent = np.frexp(np.nan_to_num(leaf.astype(float)) * np.pi)
+        mantissa, exponent = np.frexp(np.nan_to_num(leaf.astype(float)) * (np.pi / 4))
         return sha256(mantissa.round(11).tobytes() + exponent.tobytes()).hexdigest()
 
     return sha256(repr(mapped(text, value)).encode()).hexdigest()[:16]

@@ -42,6 +42,7 @@ class Metric:
 
     def __init__(self, covariance: Array) -> None:
         self.covariance, self._root = covariance, squares.inverse_root(covariance)
+        self._rough = covariance.astype(np.float32 if covariance.size > 10_000 else float)
 
     def momentum(self, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw momenta; return them and their kinetic energy."""
@@ -51,6 +52,13 @@ class Metric:
     def velocity(self, momentum: Array) -> Array:
         """Return the rate of change of the position."""
         return squares.times(momentum, self.covariance)
+
+    def drift(self, momentum: Array) -> Array:
+        """Return the velocity, in single precision where that is faster.
+
+        A leapfrog step is reversible and keeps volume with any odd function of the momentum.
+        """
+        return squares.times(momentum.astype(self._rough.dtype, copy=False), self._rough)
 
 
 class Tuning(NamedTuple):
@@ -92,7 +100,7 @@ def trajectory(
     x, kick = state.x.copy(), step * step
     stride = step * momentum + 0.5 * kick * state.force  # the momentum times the step
     for left in range(n_steps, 0, -1):
-        x += metric.velocity(stride)
+        x += metric.drift(stride)
         force = density.force(x)
         stride += (kick if left > 1 else 0.5 * kick) * force
     value, final = density.value(x), stride / step

@@ -46,6 +46,7 @@ class Target:
         frames = [block.frame(centre, own, self.surrogate) for block, own in owned]
         self.coordinates = Coordinates(frames, centre)
         self.transfer = Transfer(self.coordinates, term, centre)
+        self.term = term if self.surrogate.exact else term.packed()
 
     def value(self, x: Array) -> Array:
         """Return the log density under the surrogate."""
