@@ -13,7 +13,7 @@ from binference.rows.term import DENSE_LIMIT
 
 _SHIFT = 0.5  # in s.d.; a 95% interval that is off by this much still covers 92%
 _WIDE = 1.0
-_SQUEEZED = 0.85
+_SQUEEZED = 0.7  # smoothness alone takes off about a sixth
 _CLEAR = 4.0  # a difference in log-likelihood, less the number of components in use
 _PILOT = 50_000
 _FINEST = 4
