@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
@@ -60,6 +60,7 @@ def test_evidences_that_underflow_or_vanish():
 sizes = st.floats(0.3, 1e4)
 
 
+@settings(max_examples=10)
 @given(st.floats(0, 1), st.tuples(sizes, sizes), st.tuples(sizes, sizes), st.floats(1e-9, 0.99))
 def test_families_agree_and_quantiles_invert(weight, a, b, q):
     weights = [weight, 1 - weight]

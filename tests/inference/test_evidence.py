@@ -18,6 +18,7 @@ from binference.validation import exact_posterior
 ALPHA = np.array([0.5, 1.5, 2.0])
 ROWS = np.array([[3.0, 1, 0.2], [0.1, 0.7, 0.4], [0, 5, 20], [0.3, 0.3, 0.1], [1, 0, 0.5]])
 Z_LIMIT = limit(40)
+BRIEF = {"n_samples": 4, "n_warmup": 20, "check": False}  # where the bridge makes its own draws
 
 
 @pytest.fixture
@@ -127,7 +128,9 @@ def test_no_objects_and_one_bin():
 
 
 def test_the_estimate_is_kept_and_follows_from_the_seed():
-    first, second = (infer(Likelihoods(ROWS), Dirichlet(1), rng=0) for _ in range(2))
+    first, second = (
+        infer(Likelihoods(ROWS), Dirichlet(1), method="gibbs", rng=0) for _ in range(2)
+    )
     assert first.log_evidence() == second.log_evidence() != first.log_evidence(rng=1)
     assert first.log_evidence().value == first.info["log_evidence"]["value"]
 
@@ -170,7 +173,7 @@ def test_every_chart_keeps_its_constants(prior, rng):
     data = Likelihoods(
         rows, Bins.linear(0, 1, 4), selection=Selection([1, 0.5, 0.8, 0.3], "on_truth")
     )
-    result = infer(data, prior, method="laplace", n_samples=10, check=False, rng=rng)
+    result = infer(data, prior, rng=rng, **BRIEF)
     draws = result.model.bound_prior.sample(100_000, rng)
     assert_matches(result.log_evidence(), *prior_mean(result.model.log_likelihood(draws)))
 
@@ -179,7 +182,7 @@ def test_every_chart_keeps_its_constants(prior, rng):
 def test_backgrounds_and_uncertain_inputs(rng):
     n, counts = 200_000, np.array([6, 3])
     outliers = bi.Background(0.4, count=2, sd=1)
-    result = infer(Likelihoods(ROWS), GammaRates(ALPHA, 1), background=outliers, rng=rng)
+    result = infer(Likelihoods(ROWS), GammaRates(ALPHA, 1), background=outliers, rng=rng, **BRIEF)
     draws = np.column_stack([rng.gamma(ALPHA, size=(n, 3)), rng.gamma(4, 0.5, n)])
     logs = np.log(draws[:, :3] @ ROWS.T + 0.4 * draws[:, 3:]).sum(axis=1) - draws.sum(axis=1)
     assert_matches(result.log_evidence(), *prior_mean(logs))
@@ -189,12 +192,12 @@ def test_backgrounds_and_uncertain_inputs(rng):
     data = Likelihoods(np.eye(2), weights=counts, selection=selection)
     detected = rng.dirichlet([2, 2], n) * rng.beta([7.5, 2.5], [0.5, 7.5], (n, 2))
     logs = np.log(detected / detected.sum(axis=1, keepdims=True)) @ counts
-    assert_matches(infer(data, Dirichlet(2), rng=rng).log_evidence(), *prior_mean(logs))
+    assert_matches(infer(data, Dirichlet(2), rng=rng, **BRIEF).log_evidence(), *prior_mean(logs))
 
     true, measured = [0] * 8 + [1] * 6, [0] * 6 + [1] * 7 + [0]
     response = bi.Response.from_events(true, measured, bins)
     data = Likelihoods.from_binned(response, counts)
-    result = infer(data, Dirichlet(2), rng=rng)
+    result = infer(data, Dirichlet(2), rng=rng, **BRIEF)
     extra = response.pseudo_count
     first, share = rng.beta(np.add([6, 1], extra), np.add([2, 5], extra), (n, 2)), rng.beta(2, 2, n)
     chance = first[:, 0] * share + first[:, 1] * (1 - share)
@@ -204,7 +207,9 @@ def test_backgrounds_and_uncertain_inputs(rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("prior", [Dirichlet(ALPHA), bi.LogisticNormal(scale=1.0)], ids=repr)
 def test_a_shared_improper_total_is_left_unnormalised(prior, rng):
-    result = infer(Likelihoods(ROWS), prior, background=bi.Background(0.4, count=2), rng=rng)
+    result = infer(
+        Likelihoods(ROWS), prior, background=bi.Background(0.4, count=2), rng=rng, **BRIEF
+    )
     fractions, totals = result.model.bound_prior.sample(200_000, rng), rng.gamma(0.5, 4, 200_000)
     logs = np.log(totals[:, None] * fractions @ ROWS.T + 0.8).sum(axis=1) - totals - 2
     logs -= 0.5 * np.log(totals) + stats.gamma.logpdf(totals, 0.5, scale=4)

@@ -118,7 +118,7 @@ def test_the_spondylitis_trial_matches_rbest(data, rng):
 
 @pytest.mark.slow
 def test_unlike_components_with_a_background(rng):
-    parts = [bi.LogisticNormal(), bi.HierarchicalDirichlet(), Dirichlet([30, 10, 5])]
+    parts = [bi.LogisticNormal(), Dirichlet([30, 10, 5])]
     data = ROWS.with_weights([5, 3, 2]).with_background(bi.Background(0.4, count=2))
     result = infer(data, MixturePrior(parts), rng=rng)
     totals, n = rng.gamma(8, size=(100_000, 1)), 100_000

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 from scipy.special import log_expit, logsumexp, softmax
 
 from binference._types import Array
-from binference.model import squares
+from binference.inference.whitened import Whitened, chunked
 from binference.priors.simplex import log_sum
 from binference.samplers.dynamics import Metric, State, choose, jittered, metropolis, trajectory
 from binference.samplers.target import Target
 
 MAX_LEVELS = 600
-_CHUNK = 256  # points per evaluation: wide enough for BLAS, narrow enough for the cache
 _DRAWS = 3000  # the most that the plain bridge uses; it has twice as many proposals
 _PATHS = 256  # in each direction of a tempered bridge
 _BATCHES = 32  # of consecutive draws, whose means are taken as independent
@@ -54,18 +51,9 @@ class Bridge:
     def __init__(self, target: Target, draws: Array, rng: np.random.Generator) -> None:
         self._target, self._rng, self._ndim = target, rng, draws.shape[1]
         first, rest = np.split(draws, [len(draws) // 3])
-        first = evenly(first, max(1000, 8 * self._ndim))
-        forces = np.nan_to_num(_chunked(target.force, first))
-        self._mean, self._root = _gaussian(first, forces, target.coordinates.covariance)
-        dense = self._root.ndim == 2
-        inverse = np.linalg.inv(self._root) if dense else 1 / self._root
-        volume = np.linalg.slogdet(self._root)[1] if dense else np.log(self._root).sum()
-        self._level = float(np.median(target.value(first[:_CHUNK])))
-        self._constant = self._level + volume + 0.5 * self._ndim * np.log(2 * np.pi)
-        self._pilot, self._draws = (
-            squares.times(evenly(x, n) - self._mean, inverse)
-            for x, n in ((first, 64), (rest, _DRAWS))
-        )
+        self._space = Whitened.fitted(target, evenly(first, max(1000, 8 * self._ndim)))
+        self._pilot = self._space.fold(evenly(first, 64))
+        self._draws = self._space.fold(evenly(rest, _DRAWS))
 
     def estimate(self, target_error: float) -> Estimate:
         """Return the log of the integral, with as many levels as `target_error` takes."""
@@ -74,9 +62,11 @@ class Bridge:
         while found.error > target_error and found.levels < MAX_LEVELS:
             step = step or self._tuned_step()
             # The gap between the two directions' log weights is about their variance. It falls as
-            # one over the levels, and the squared error is at least its share for each path.
-            wanted = 3 * gap / (2 * _PATHS * target_error**2)
-            levels = min(MAX_LEVELS, ceil(found.levels * np.clip(wanted, 2, 60)))
+            # one over the levels, and so does the squared error once the paths overlap well.
+            wanted = 1.6 * (found.error / target_error) ** 2
+            if found.levels == 1 or found.error > _NO_OVERLAP:
+                wanted = 3 * gap / (2 * _PATHS * target_error**2)
+            levels = min(MAX_LEVELS, ceil(found.levels * np.clip(wanted, 2, 100)))
             starts = evenly(self._draws, _PATHS)
             found, gap = self._bridged(starts, _PATHS, levels, step, target_error)
         return found
@@ -98,14 +88,14 @@ class Bridge:
             variance = max(variance, gap**2 / 16)
         wanted = max(variance, min(target_error, 0.04) ** 2 / 4) / 3
         correction, noise = self._correction(ends, ahead, wanted)
-        value += self._constant + correction
+        value += self._space.log_constant + correction
         return Estimate(float(value), float(np.sqrt(variance + noise)), levels), gap
 
     def _correction(self, z: Array, weights: Array, wanted: float) -> tuple[float, float]:
         """Return the log of the weighted mean of exact over surrogate, and its variance."""
         errors = np.zeros(0)
         for _ in range(_EXACT_BATCHES):
-            x = self._point(z[self._rng.choice(len(z), _EXACT_BATCH, p=weights)])
+            x = self._space.unfold(z[self._rng.choice(len(z), _EXACT_BATCH, p=weights)])[0]
             errors = np.append(errors, self._target.error(self._target.coordinates.log_rates(x)))
             shares = softmax(errors)
             if (variance := max(0.0, shares @ shares - 1 / len(shares))) <= wanted:
@@ -114,7 +104,7 @@ class Bridge:
 
     def _travel(self, z: Array, powers: Array, step: float) -> tuple[Array, Array]:
         """Move points through the densities with these `powers`; return them and their weights."""
-        excess = _chunked(self.excess, z)
+        excess = chunked(self._space.excess, z)
         log_weights = (powers[1] - powers[0]) * excess
         for power, after in pairwise(powers[1:]):
             state, _ = self._moved(z, excess, power, step)
@@ -124,7 +114,7 @@ class Bridge:
 
     def _moved(self, z: Array, excess: Array, power: float, step: float) -> tuple[State, Array]:
         """Make one Hamiltonian transition; return the state and the energy errors."""
-        density, rng = _Tempered(self, power), self._rng
+        density, rng = _Tempered(self._space, power), self._rng
         state = State(z, power * excess - 0.5 * np.vecdot(z, z), density.force(z))
         steps, n_steps = jittered(step, len(z), rng), min(_MAX_STEPS, ceil(_DURATION / step))
         momentum, metric = rng.standard_normal(z.shape), Metric(np.ones(self._ndim))
@@ -132,36 +122,24 @@ class Bridge:
         return choose(metropolis(-error, rng), end, state), error
 
     def _tuned_step(self) -> float:
-        step, excess = self._ndim**-0.25, self.excess(self._pilot)
+        step, excess = self._ndim**-0.25, self._space.excess(self._pilot)
         for _ in range(8):
             errors = self._moved(self._pilot, excess, 1.0, step)[1]
             step = min(1.0, step * np.exp(1.5 * (np.exp(-np.maximum(errors, 0)).mean() - 0.8)))
         return float(step)
 
-    def _point(self, z: Array) -> Array:
-        return self._mean + squares.times(z, self._root)
-
-    def excess(self, z: Array) -> Array:
-        """Return the log of the surrogate posterior over the Gaussian, in whitened coordinates."""
-        logs = self._target.value(self._point(z)) - self._level + 0.5 * np.vecdot(z, z)
-        return np.where(np.isfinite(logs), logs, -1e300)
-
-    def excess_gradient(self, z: Array) -> Array:
-        """Return the gradient of `excess`."""
-        return squares.times(self._target.force(self._point(z)), self._root.T) + z
-
 
 class _Tempered(NamedTuple):
     """The Gaussian to the power ``1 - power``, times the surrogate posterior to `power`."""
 
-    bridge: Bridge
+    space: Whitened
     power: float
 
     def value(self, x: Array) -> Array:
-        return self.power * self.bridge.excess(x) - 0.5 * np.vecdot(x, x)
+        return self.power * self.space.excess(x) - 0.5 * np.vecdot(x, x)
 
     def force(self, x: Array) -> Array:
-        return self.power * self.bridge.excess_gradient(x) - x
+        return self.power * self.space.excess_gradient(x) - x
 
 
 def evenly(rows: Array, n: int) -> Array:
@@ -183,29 +161,3 @@ def _balanced(forward: Array, backward: Array) -> tuple[float, Array, Array]:
         if abs(imbalance) < 1e-7:
             break
     return value, softmax(ahead), softmax(behind)
-
-
-def _gaussian(x: Array, forces: Array, guess: Array) -> tuple[Array, Array]:
-    """Return the mean, and a root of the covariance, of a Gaussian fit to points and forces.
-
-    The covariance is the geometric mean of the points' and of the inverse of the forces'. For a
-    Gaussian that is exact from ``ndim + 1`` points, where the points' alone would need many times
-    ``ndim**2`` to lose as little overlap.
-    """
-    (n, ndim), mean, pull = x.shape, x.mean(axis=0), forces.mean(axis=0)
-    x, forces = x - mean, forces - pull
-    if guess.ndim == 1:
-        root = np.sqrt(x.std(axis=0) / forces.std(axis=0))
-        return mean + pull * root**2, root
-    # A few points of the guess keep both matrices positive definite.
-    guess = squares.scaled(guess, x.std(axis=0) / np.sqrt(np.diagonal(guess)))
-    share = 2 + max(0, 2 * ndim - n)
-    spread = (x.T @ x + share * guess) / (n + share)
-    lower = np.linalg.cholesky((forces.T @ forces + share * squares.inverse(guess)) / (n + share))
-    values, vectors = np.linalg.eigh(lower.T @ spread @ lower)
-    root = linalg.solve_triangular(lower.T, vectors * np.abs(values) ** 0.25).T
-    return mean + pull @ root.T @ root, root
-
-
-def _chunked(function: Callable[[Array], Array], x: Array) -> Array:
-    return np.concatenate([function(x[i : i + _CHUNK]) for i in range(0, len(x), _CHUNK)])

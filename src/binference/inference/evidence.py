@@ -196,7 +196,7 @@ def _own_draws(result: Any, rng: np.random.Generator) -> tuple[Target, Array] | 
     They must be from converged chains, and the log rates must be all of the coordinates.
     """
     model, logs = result.model, result._log_rates
-    prior, sampled = model.bound_prior, "n_chains" in result.info
+    prior, sampled = model.bound_prior, "n_chains" in result.info and not result.approximate
     plain = prior.conjugate and not model.uncertain and model.has_total == (prior.kind == "rates")
     if not (plain and sampled and len(logs) >= _FEWEST_DRAWS and result.converged):
         return None
