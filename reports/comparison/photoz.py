@@ -24,7 +24,7 @@ from binference import Bins, DiagnosticsError, Likelihoods, Response, infer, int
 
 from ..tables import table
 
-RUNS, OBJECTS, DRAWS = 8, 1000, 500
+RUNS, OBJECTS, DRAWS = 6, 1000, 500
 FINE = Bins.linear(0, 3, 30)
 COARSE = Bins([*np.linspace(0, 1.6, 9), 2, 3])  # each must hold some calibration galaxies
 NODES = np.linspace(0, 3, 151)
@@ -168,7 +168,8 @@ INTRODUCTION = f"""## Photometric redshifts
 Each run draws {OBJECTS:,} galaxies with replacement from a simulated population (LSST DESC's DC2),
 whose true histogram is the target. binference runs `infer(from_qp(...))` with the PDFs' prior, on
 {FINE.K} bins up to z = 3. RAIL's `NaiveStackSummarizer` and `VarInfStackSummarizer` run on
-{len(NODES)} nodes with {DRAWS} draws, and take no prior.
+{len(NODES)} nodes with {DRAWS} draws, and take no prior of the PDFs. The variational one has a
+Dirichlet prior of one galaxy at each node, which matters less in a larger catalogue.
 
 | Column | Meaning |
 | --- | --- |

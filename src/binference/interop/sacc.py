@@ -54,7 +54,7 @@ def to_sacc(
     own, data = f"{name}_nz", sacc.Sacc() if into is None else into
     if taken := sorted({*names, own} & {*data.tracers, *data.tracer_uncertainties}):
         raise ValueError(f"into already holds {taken}. Choose another name, or remove them.")
-    edges, densities = read.densities(resolution)
+    edges, densities = read.padded(resolution)
     z = (edges[:-1] + edges[1:]) / 2
     if uncertainty == "shift":
         root = _cholesky((densities @ (z * np.diff(edges))).T)
@@ -80,7 +80,7 @@ def _cholesky(values: Array) -> Array:
 
 def _modes(read: Tomography, resolution: int | None) -> Array:
     """Return a square root of the covariance of the densities, with the largest modes first."""
-    coarse, fine = (_offsets(np.hstack(list(read.densities(r)[1]))) for r in (1, resolution))
+    coarse, fine = (_offsets(np.hstack(list(read.padded(r)[1]))) for r in (1, resolution))
     left, sizes, _ = np.linalg.svd(coarse, full_matrices=False)
     modes = fine.T @ left[:, sizes > 1e-10 * sizes[0]]
     # SACC counts parameters per tracer, and reads one column back as a diagonal.

@@ -13,7 +13,7 @@ from binference._types import Array
 from binference.bins import Basis, Bins
 from binference.errors import warn
 
-# Readers take n(z) as points and join them, which cuts half a row off each end.
+# Readers take n(z) as points and join them, which blurs it by the width of a row.
 _ROWS = 200
 
 
@@ -64,13 +64,22 @@ class Tomography:
         densities = fractions.repeat(parts, axis=-1) / (parts * np.abs(np.diff(edges)))
         return (edges, densities) if edges[0] < edges[-1] else (edges[::-1], densities[..., ::-1])
 
+    def padded(self, resolution: int | None) -> tuple[Array, Array]:
+        """Return the `densities` with an empty row at each end, except below a redshift of zero.
+
+        Trapezoids then keep the whole of the end rows, and CosmoSIS adds no ramp from zero.
+        """
+        edges, densities = self.densities(resolution)
+        below = 2 * edges[0] - edges[1]
+        before = [] if edges[0] == 0 else [max(below, 0.0) if edges[0] > 0 else below]
+        edges = np.r_[before, edges, 2 * edges[-1] - edges[-2]]
+        return edges, np.pad(densities, [(0, 0), (0, 0), (len(before), 1)])
+
 
 def checked_name(name: str) -> str:
     """Return the name of a sample, if it can be part of the name of a FITS extension."""
     if not (isinstance(name, str) and name.isascii() and name.isidentifier() and len(name) <= 32):
-        raise ValueError(
-            f"name must be up to 32 letters, digits and underscores, not {name!r}."
-        )
+        raise ValueError(f"name must be up to 32 letters, digits and underscores, not {name!r}.")
     return name
 
 
