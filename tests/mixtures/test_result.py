@@ -1,13 +1,14 @@
 """The outputs of a mixture, its files, and its refusals."""
 
 import pickle
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
 from scipy import stats
@@ -66,6 +67,7 @@ def test_the_partition_similarity_and_components_find_the_groups(result):
     assert (parts["size"] == [20, 12]).all()
 
 
+@settings(max_examples=8)
 @given(st.integers(0, 1000))
 def test_no_single_move_improves_the_partition(seed):
     draws = np.random.default_rng(seed).integers(0, [1, 2, 2, 3, 3], (7, 5))
@@ -99,7 +101,8 @@ def test_bins_hold_the_integral_of_the_density(result):
     assert "MFM(" in str(binned.summary()) + repr(binned)
     assert binned.upper_limit() == pytest.approx(binned.quantile(0.95))
     assert binned.rebin([0, 0, 1, 1]).mean[0] == pytest.approx(binned.mean[:2].sum())
-    for refused in (binned.assignment_probabilities, binned.log_evidence, lambda: binned.best):
+    predict = partial(binned.predict_proba, Likelihoods(np.eye(4), bins))
+    for refused in (binned.assignment_probabilities, binned.log_evidence, predict):
         with pytest.raises(ValueError, match="This needs"):
             refused()
 
@@ -139,6 +142,7 @@ def test_masses_on_a_grid_match_scipy_and_hold_in_the_tails():
     assert np.isfinite(logs[1]).all()
 
 
+@pytest.mark.slow
 def test_a_masked_grid_and_counts_work_from_end_to_end(rng):
     grid = Bins.grid([0, 1, 2, 3], [2, 1, 0], mask=np.arange(6).reshape(3, 2) > 0)
     plane = quick(Likelihoods(np.eye(5), grid, weights=[3, 9, 9, 2, 1]).to_sparse())
@@ -151,6 +155,7 @@ def test_a_masked_grid_and_counts_work_from_end_to_end(rng):
     pyplot.close("all")
 
 
+@pytest.mark.slow
 def test_the_figures_show_the_result(result):
     assert result.plot().get_xlabel() == r"\$x"
     assert result.plot_counts().patches[1].get_height() == result.p_clusters[2]

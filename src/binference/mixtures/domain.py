@@ -51,5 +51,5 @@ class Domain:
 
 def grid_log_masses(family: Family, parameters: Array, edges: Sequence[Array]) -> Array:
     """Return the log masses, (T, *shape), in a grid whose edges may rise or fall."""
-    falling = [1 + axis for axis, each in enumerate(edges) if each[0] > each[-1]]
+    falling = tuple(1 + axis for axis, each in enumerate(edges) if each[0] > each[-1])
     return np.flip(family.log_masses(parameters, [np.sort(each) for each in edges]), falling)

@@ -4,7 +4,8 @@ The Gibbs sweep changes a cluster's size by about its square root, and fills new
 from the prior, so alone it changes the number of clusters ever more slowly as N grows. These moves
 trade one *parent* for a *keeper* and a *child* with the same total weight and moments, which the
 data barely notice. Given the parent, the child and its share w, the keeper is determined, and the
-Jacobian of its P parameters is ``(1 - w)^-P``.
+Jacobian of its P parameters is ``(1 - w)^-P``. A split may also take only a part of w out of the
+moments.
 """
 
 from __future__ import annotations

@@ -43,7 +43,8 @@ def density(result: Any, ax: Any) -> Any:
         if about.bins is not None:
             dress_axis(ax, letter, about.bins, axis)
         else:
-            ax.set(**{f"{letter}label": "true value" if name is None else plain(name)})
+            unnamed = "true value" if len(grids) == 1 else f"axis {axis}"
+            ax.set(**{f"{letter}label": unnamed if name is None else plain(name)})
     return ax
 
 
@@ -93,7 +94,7 @@ def _grids(result: Any, n: int) -> list[Array]:
     about = result._description
     if about.domain is not None:
         pairs = zip(about.domain.cells.measures, about.limits.T, strict=True)
-        grids = [measure.inverse(np.linspace(*ends, n + 2)[1:-1]) for measure, ends in pairs]
+        grids = [measure.inverse(np.linspace(lo, hi, n + 2)[1:-1]) for measure, (lo, hi) in pairs]
     else:
         # Only the normal is known to have a density beyond the data.
         margin = 0.1 * np.ptp(about.limits, axis=0) * isinstance(result.family, Normal)

@@ -173,9 +173,9 @@ def _model(about: Description, bins: Bins, seen: Array, prior: str) -> Populatio
             "This needs each object's likelihood in these bins. Fit Likelihoods on plain Bins, "
             "and call to_bins() on that result without other bins."
         )
-        known = {"N": len(about.ids), "W": about.n_objects, "fractional": False, "meta": {}}
+        known = {"N": len(about.ids), "W": about.n_objects, "fractional": False}
         vars(model).update(
-            likelihoods=_Lacking(reason, **known, bins=bins, amendments=()),
+            likelihoods=_Lacking(reason, **known, bins=bins, meta=flat.meta),
             term=_Lacking(reason, total=about.n_objects, size=model.layout.size),
         )
     reason = "This needs a prior on the bins, which a mixture does not have. Use infer."

@@ -96,8 +96,6 @@ def _covariances(errors: Any, data: Any, shape: tuple[int, ...]) -> Array:
     if len(shape) == 2 and (columns := axis_labels(data, 1)) is not None:
         errors = order_coordinates(errors, list(columns))
     matrices = np.ndim(errors) == 3
-    if ndim > 1 and n != ndim and np.shape(errors) == (ndim, ndim):
-        errors, matrices = as_float(errors, "errors")[None], True
     ids = axis_labels(data, 0) if np.shape(errors)[:1] == (n,) or isinstance(errors, dict) else None
     given = per_object(errors, "errors", ids, (n, ndim, ndim) if matrices else shape)
     way_out = "For objects or axes that were not measured, use Likelihoods.from_gaussian."

@@ -43,12 +43,9 @@ class Draws(NamedTuple):
         counts, *components, hyper, concentration, log_likelihood, labels = zip(*draws, strict=True)
         chain = np.tile(np.arange(len(counts[0])), len(draws)).repeat(np.concatenate(counts))
         order = np.argsort(chain, kind="stable")
-        return cls(
-            np.stack(counts, axis=1),
-            *(np.concatenate(part)[order] for part in components),
-            *(np.stack(part, axis=1) for part in (hyper, concentration, log_likelihood)),
-            np.concatenate(labels),
-        )  # fmt: skip
+        flat = [np.concatenate(part)[order] for part in components]
+        stacked = [np.stack(part, axis=1) for part in (hyper, concentration, log_likelihood)]
+        return cls._make([np.stack(counts, axis=1), *flat, *stacked, np.concatenate(labels)])
 
     @property
     def owner(self) -> Array:

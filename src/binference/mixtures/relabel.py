@@ -13,7 +13,7 @@ def matching(features: Array, reference: int) -> Array:
     """Return the order, (draws, k), that makes the (draws, k, F) clusters of all draws alike.
 
     Each label is given a normal distribution of its features, and each draw the assignment that
-    is most likely under those, in turn until nothing changes (Stephens 1997). The features are
+    is most likely under those, in turn until nothing changes. The features are
     first replaced by their ranks, so that neither units nor long tails matter. The labels start
     as those of the draw `reference`, and end in the order of the first feature.
     """

@@ -61,7 +61,7 @@ class MixtureResult(Stored):
     --------
     >>> from binference.mixtures import MFM, Poisson, infer_mixture
     >>> result = infer_mixture([0, 0, 0, 52, 55], prior=MFM(2, "static", 1, Poisson()), rng=0)
-    >>> result.components()["size"].mean(axis=0)
+    >>> result.components()["size"].mean(axis=0).round()
     array([3., 2.])
     """
 

@@ -106,7 +106,7 @@ class Telescoping(Driver[MixtureResult]):
         data = self.data
         if isinstance(data, Binned):
             rows, domain = data.likelihoods, data.domain
-            scale = rows.selection and rows.selection.scale
+            scale = None if rows.selection is None else rows.selection.scale
             known = rows.ids, rows.W, rows.bins.names, domain.limits
             return Description(data.family, *known, scale, domain, rows.bins, rows)
         assert isinstance(data, Exact)
