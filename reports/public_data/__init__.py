@@ -1,0 +1,1 @@
+"""Our results on public data, beside the published ones."""
