@@ -13,7 +13,7 @@ from binference import interop
 
 from .scores import OURS, case, score
 
-RUNS, RESAMPLES = 12, 100
+RUNS, RESAMPLES = 20, 100
 CENTRES = 2.0 * np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 # The numbers of labels and of objects, and the factor on the classifier's logits.
 MOCKS = {
@@ -103,12 +103,11 @@ def section(figures: dict) -> str:
     release, runs = figures["version"], figures["runs"]
     return f"""## Quantification
 
-`BinferenceQuantifier` runs with its defaults: it fits the recalibrated probabilities when there
-are four labels or more for each object, and otherwise the counts of the predicted classes. QuaPy
-{release}'s EMQ runs as it is, and with bias-corrected temperature scaling. Its intervals are from
-`AggregativeBootstrap` with {RESAMPLES} resamples of the objects; QuaPy's default of 500 takes five
-times as long, and gives slightly wider ones. All get the same probabilities, so no time includes a
-classifier.
+`BinferenceQuantifier` runs with its defaults: it fits the recalibrated probabilities, and includes
+the noise of the labels. QuaPy {release}'s EMQ runs as it is, and with bias-corrected temperature
+scaling. Its intervals are from `AggregativeBootstrap` with {RESAMPLES} resamples of the objects;
+QuaPy's default of 500 takes five times as long, and gives slightly wider ones. All get the same
+probabilities, so no time includes a classifier.
 
 The first three cases are {runs} mocks each of four overlapping Gaussian classes, with equal shares
 among the labels, and true prevalences that are uniform on the simplex. The calibrated classifier

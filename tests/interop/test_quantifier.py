@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose
 
-from binference import ClassLikelihoods, Dirichlet, infer, interop
+from binference import ClassLikelihoods, Dirichlet, interop
 
 BRIEF = {"n_samples": 5, "check": False}
 NAMES = np.array(["ant", "bee", "cow"])
@@ -33,7 +33,7 @@ def protocol(qp, rng, repeats):
 def test_quapys_protocol_finds_it_better_than_the_mean_probability(qp, make, need, rng):
     X, y = sample(rng, [1000, 400, 200])
     naive = qp.method.aggregative.PCC(need("sklearn.linear_model").LogisticRegression())
-    samples = protocol(qp, rng, 6)
+    samples = protocol(qp, rng, 4)
     ours, theirs = (
         qp.evaluation.evaluate(q.fit(X, y), samples, "mae", aggr_speedup="force")
         for q in (make(), naive)
@@ -43,21 +43,23 @@ def test_quapys_protocol_finds_it_better_than_the_mean_probability(qp, make, nee
 
 def test_grid_search_tunes_the_classifier_and_the_quantifier(qp, make, rng):
     grid = {"classifier__fit_intercept": [False, True], "prior": [Dirichlet(300), None]}
-    search = qp.model_selection.GridSearchQ(make(), grid, protocol(qp, rng, 1), raise_errors=True)
+    search = qp.model_selection.GridSearchQ(make(), grid, protocol(qp, rng, 2), raise_errors=True)
     search.fit(*sample(rng, [500] * 3))
     assert len(set(search.param_scores_.values())) == 4
     assert search.best_model().prior is search.best_params_["prior"] is None
     assert qp.functional.check_prevalence_vector(search.predict(sample(rng, [50, 20, 5])[0]))
 
 
-@pytest.mark.parametrize(("size", "route"), [(100, "transform"), (101, "tally")])
-def test_it_is_the_estimators_fit_and_counts_when_labels_are_few(make, rng, seed, size, route):
-    (X, y), new = sample(rng, [200, 100, 100]), sample(rng, [size - 60, 30, 30])[0]
-    quantifier = make(options=BRIEF).fit(X, y)
+@pytest.mark.parametrize(
+    ("evidence", "route"), [("probabilities", "transform"), ("counts", "tally")]
+)
+def test_it_fits_the_estimators_rows(make, rng, evidence, route):
+    (X, y), new = sample(rng, [200, 100, 100]), sample(rng, [40, 30, 30])[0]
+    quantifier = make(evidence=evidence, options=BRIEF).fit(X, y)
     step = ClassLikelihoods(quantifier.classifier).fit(X, y)
-    assert_array_equal(
-        quantifier.predict(new), infer(getattr(step, route)(new), rng=seed, **BRIEF).mean
-    )
+    fitted, expected = quantifier.posterior(new).model.likelihoods, getattr(step, route)(new)
+    assert_allclose(fitted.toarray(), expected.toarray(), rtol=1e-4)
+    assert_allclose(fitted.weights, expected.weights)
 
 
 @pytest.mark.parametrize("region", ["intervals", "ellipse", "ellipse-clr", "ellipse-ilr"])

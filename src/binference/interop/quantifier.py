@@ -18,10 +18,6 @@ with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # in Qua
     _aggregative = require("quapy.method.aggregative", "quapy")
     _confidence = require("quapy.method.confidence", "quapy")
 
-# The recalibration is taken as exact. With this many labels for each object, its noise adds about
-# a tenth to the error of a prevalence.
-LABELS_PER_OBJECT = 4
-
 
 class BinferenceQuantifier(_aggregative.AggregativeSoftQuantifier, _confidence.WithConfidenceABC):  # type: ignore[misc,name-defined]
     """A QuaPy quantifier whose estimate is the posterior mean, with credible regions.
@@ -31,11 +27,10 @@ class BinferenceQuantifier(_aggregative.AggregativeSoftQuantifier, _confidence.W
     classifier, fit_classifier, val_split
         As for QuaPy's own quantifiers. It needs held-out predictions, so `val_split` can be None
         only with a trained classifier, for labels that it has not seen.
-    evidence : {"auto", "probabilities", "counts"}
-        "probabilities" fits each object's recalibrated probabilities, and takes the recalibration
-        as exact. "counts" fits the predicted classes through the held-out confusion matrix, whose
-        noise it includes. "auto" takes the first if there are four held-out labels or more for each
-        object, and otherwise the second.
+    evidence : {"probabilities", "counts"}
+        What is fitted: each object's recalibrated probabilities, or the predicted classes through
+        the held-out confusion matrix. Both include the noise of the labels. Counts give wider
+        regions, but hold even if no temperature and bias can calibrate the classifier.
     prior : PopulationPrior, optional
     region : {"intervals", "ellipse", "ellipse-clr", "ellipse-ilr"}
     bonferroni : bool
@@ -62,7 +57,7 @@ class BinferenceQuantifier(_aggregative.AggregativeSoftQuantifier, _confidence.W
         fit_classifier: bool = True,
         val_split: Any = 5,
         *,
-        evidence: str = "auto",
+        evidence: str = "probabilities",
         prior: PopulationPrior | None = None,
         region: str = "intervals",
         bonferroni: bool = False,
@@ -75,7 +70,7 @@ class BinferenceQuantifier(_aggregative.AggregativeSoftQuantifier, _confidence.W
 
     def aggregation_fit(self, classif_predictions: Any, labels: Any) -> None:
         """Recalibrate the classifier, and tally its confusion matrix, on held-out predictions."""
-        as_choice(self.evidence, "evidence", ("auto", "probabilities", "counts"))
+        as_choice(self.evidence, "evidence", ("probabilities", "counts"))
         as_choice(self.region, "region", self.REGION_TYPE)
         if classif_predictions is None:
             raise ValueError(
@@ -84,7 +79,6 @@ class BinferenceQuantifier(_aggregative.AggregativeSoftQuantifier, _confidence.W
             )
         self._check_non_empty_classes(labels)
         self.likelihoods_ = ClassLikelihoods().fit(classif_predictions, labels)
-        self.n_labels_ = len(labels)
 
     def posterior(self, instances: Any) -> PopulationResult:
         """Return the whole posterior of the prevalences among `instances`."""
@@ -111,10 +105,9 @@ class BinferenceQuantifier(_aggregative.AggregativeSoftQuantifier, _confidence.W
         return result.mean, region
 
     def _fit(self, probabilities: Any) -> PopulationResult:
-        few = LABELS_PER_OBJECT * len(probabilities) <= self.n_labels_
-        each = self.evidence == "probabilities" or (self.evidence == "auto" and few)
-        convert = self.likelihoods_.transform if each else self.likelihoods_.tally
+        step = self.likelihoods_
+        convert = step.tally if self.evidence == "counts" else step.transform
         result = infer(convert(probabilities), self.prior, rng=self.rng, **self.options or {})
         if not isinstance(result, PopulationResult):
-            raise ValueError('options asks for a point estimate, which has no draws. Use "auto".')
+            raise ValueError("options asks for a point estimate, which has no draws. Omit method.")
         return result
