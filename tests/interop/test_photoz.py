@@ -198,7 +198,7 @@ def test_draws_that_are_no_nz_are_refused(qp, draws, bins, message):
         interop.to_qp(draws, bins)
 
 
-@pytest.mark.filterwarnings("ignore::astropy.io.fits.verify.VerifyWarning")  # SACC's long keys
+@pytest.mark.filterwarnings("ignore:Keyword name .* is greater than 8")  # the keys of SACC itself
 @pytest.mark.parametrize("uncertainty", ["linear", "shift"])
 @pytest.mark.parametrize("n", [1, 3])
 def test_sacc_reads_the_means_and_their_covariance_back(need, fit, uncertainty, n, tmp_path):
