@@ -301,14 +301,14 @@ class Bins:
         return self.index(values) >= 0
 
     def flatten(self, array: Any) -> Array:
-        """Return the active cells of an array of shape (..., *shape), as (..., K)."""
+        """Return the active cells of an array of shape ``(..., *shape)``, as (..., K)."""
         array = np.asanyarray(array)
         if array.shape[-self.ndim :] != self.shape:
             raise ValueError(f"array must end in the grid's shape {self.shape}, not {array.shape}.")
         return array[(..., *self.axis_index)]
 
     def unflatten(self, array: Any, fill: Any = np.nan) -> Array:
-        """Return an array of shape (..., K) as (..., *shape), with `fill` in masked cells."""
+        """Return an array of shape (..., K) as ``(..., *shape)``, with `fill` in masked cells."""
         array = np.asanyarray(array)
         if array.shape[-1:] != (self.K,):
             raise ValueError(f"array must end in an axis of K = {self.K} bins, not {array.shape}.")

@@ -44,7 +44,7 @@ class Likelihoods(
 
     Parameters
     ----------
-    values : array_like of shape (N, K) or (N, *bins.shape)
+    values : array_like of shape (N, K) or ``(N, *bins.shape)``
         An array (also a memmap, or an HDF5, Zarr or Dask array), sparse matrix, DataFrame or
         DataArray. Each row may have any scale.
     bins : Bins or Basis, optional

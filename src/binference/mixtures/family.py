@@ -126,7 +126,7 @@ class Family(ABC):
         self._lacks("A selection", "draw_values")
 
     def log_masses(self, parameters: Array, edges: Sequence[Array]) -> Array:
-        """Return the log probability of each cell of a grid with rising edges, as (T, *shape)."""
+        """Return the log probability of each cell of a rising grid, as ``(T, *shape)``."""
         self._lacks("Working on bins", "log_masses")
 
     def __repr__(self) -> str:

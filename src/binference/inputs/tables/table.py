@@ -80,7 +80,7 @@ class FromTable(Convertible):
 
         Parameters
         ----------
-        values : array_like of shape (N, K) or (N, *bins.shape)
+        values : array_like of shape (N, K) or ``(N, *bins.shape)``
             An array (also on disk, or of Dask), sparse matrix, DataFrame or DataArray.
         bins : Bins or Basis, optional
             By default, one category per column.
