@@ -102,10 +102,16 @@ def guarded():
     return data, {}, {"method": "hmc", "corrections": True, **SHORT}
 
 
-FITS = {
-    each.__name__: each
-    for each in (smooth, classes, systematic, cut, grid, laplace, bootstrap, pooled, guarded)
-}
+def weighted():
+    """Fractional weights, and a slope that calls for a finer basis."""
+    values, weights = np.linspace(0.05, 0.95, 300) ** 3, 1 + np.sin(np.arange(300)) / 2
+    bins = bi.Bins.linear(0, 1, 2)
+    data = bi.Likelihoods.from_gaussian(values, 0.2, bins, weights=weights, fractional_weights=True)
+    return data, {}, {"method": "hmc", "corrections": True, "bounds": "bins", **SHORT}
+
+
+_ALL = smooth, classes, systematic, cut, grid, laplace, bootstrap, pooled, guarded, weighted
+FITS = {each.__name__: each for each in _ALL}
 
 
 def fit(name):

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.base import clone
@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
-from binference import ApproximationWarning, Bins, Dirichlet, Likelihoods, infer
+from binference import Bins, Dirichlet, Likelihoods, infer
 from binference.estimator import ClassLikelihoods, PopulationEstimator, as_objects
 
 NAMES = np.array(["wren", "crow", "lark"])
@@ -169,15 +169,30 @@ def test_raw_features_give_prevalences_under_label_shift(classifier, rng):
 
 
 @pytest.mark.slow
-def test_a_tally_includes_the_noise_of_the_labels():
+@pytest.mark.parametrize("route", ["tally", "transform"])
+def test_a_fit_includes_the_noise_of_the_labels(route):
     held_out = [[0.9, 0.1]] * 200 + [[0.1, 0.9]] * 200
     step = ClassLikelihoods().fit(held_out, np.repeat(["a", "b", "a", "b"], [180, 20, 20, 180]))
     table = np.repeat([[0.9, 0.1], [0.1, 0.9]], 50_000, axis=0)
-    with pytest.warns(ApproximationWarning, match="tally"):
-        step.transform(table)
     # The adjusted count is (q - fpr) / (tpr - fpr), and each rate is binomial in 200 labels.
     spread = np.sqrt(2 * 0.5**2 * 0.9 * 0.1 / 200) / 0.8
-    assert_allclose(infer(step.tally(table), rng=0).std, spread, rtol=4 / np.sqrt(2 * 400))
+    rows = step.transform(table).compress() if route == "transform" else step.tally(table)
+    assert_allclose(infer(rows, rng=0).std, spread, rtol=4 / np.sqrt(2 * 256))
+
+
+@pytest.mark.slow
+def test_intervals_cover_when_the_objects_outnumber_the_labels(rng):
+    shares, n_mocks, covered = np.array([0.01, 0.29, 0.7]), 40, []
+    bias, order = np.array([0, 1, -1]), np.argsort(NAMES)
+    for _ in range(n_mocks):
+        (known, labels), (new, _) = birds(rng, [0.5, 0.3, 0.2], 200), birds(rng, shares, 5000)
+        step = ClassLikelihoods().fit(softmax(known + bias, axis=1)[:, order], labels)
+        rows = step.transform(softmax(new + bias, axis=1)[:, order])
+        options = {"method": "laplace", "n_samples": 400, "rng": rng, "check": False}
+        ends = [infer(rows, fix_inputs=fix, **options).interval(0.95) for fix in (False, True)]
+        covered.append([(low < shares[order]) & (shares[order] < up) for low, up in ends])
+    widened, exact = np.sum(covered, axis=0)
+    assert exact.max() < stats.binom(n_mocks, 0.95).ppf(1e-3 / 3) <= widened.min()
 
 
 def test_a_trained_classifier_is_only_recalibrated(rng):

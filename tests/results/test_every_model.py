@@ -40,7 +40,7 @@ CASES = {
     "mixture": lambda: (counted(), {"prior": MIXTURE}),
     "background": lambda: (counted(background=bi.Background(0.01, count=1, sd=1)), {}),
     "systematic": lambda: (counted(), {"systematics": DEPTH}),
-    "fractional": lambda: (counted().with_weights([60.5, 39.5], fractional_weights=True), {}),
+    "fractional": lambda: (measured(BINS).with_weights(np.linspace(0.9, 1.1, 100), True), {}),
     "fine basis": lambda: (measured(bi.Basis(BINS, resolution=2)), {}),
     "linear basis": lambda: (measured(bi.Basis(BINS, order=1)), {}),
     "cube": lambda: (counted(bi.Bins.grid([0, 1, 2], [0, 1], [0, 1, 2])), {}),

@@ -18,6 +18,7 @@ from binference import (
     PopulationResult,
     Selection,
     infer,
+    load,
 )
 
 # Rates are tabulated to 1%, and the draws that are used leave under 1% more in these cases.
@@ -76,13 +77,51 @@ def test_a_known_background_gives_the_limit_of_a_counting_experiment(n):
 
 
 @pytest.mark.slow
-def test_a_bin_that_trades_off_is_fitted_again():
+def test_a_bin_that_trades_off_is_fitted_again(tmp_path):
     twins = Likelihoods([[1, 0, 0], [0, 1, 1]], weights=[2000, 2000])
     result = infer(twins, Dirichlet([1, 5, 0.05]), rng=0)
     exact = 0.5 * stats.beta(1, 5).ppf(0.95)
+    table = result.summary(0.9)
+    assert np.isnan(table["upper"][2])
+    assert "upper_limit()" in str(table)
+    assert np.isnan(result.rebin(["a", "a", "b"]).summary()["upper"][1])
     # The 95% quantile of Beta(1, 5) from 400 draws has a relative error of 5%.
     assert_allclose(result.upper_limit()[2], exact, rtol=0.2)
     assert result.quantile(0.95)[2] < 0.5 * exact
+    result.save(tmp_path / "fit.npz")
+    assert_allclose(load(tmp_path / "fit.npz").summary(0.9)["upper"][2], result.upper_limit()[2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weight", [0.01, 50.5])
+def test_the_limit_of_a_weighted_sample_is_three_of_its_objects(weight):
+    table = np.eye(30)[np.arange(200) % 2]
+    rows = Likelihoods(table, weights=np.full(200, weight), fractional_weights=True)
+    result = infer(rows, Dirichlet(0.01), rng=0)
+    assert_allclose(result.upper_limit()[2:], stats.beta(1, 200.29).ppf(0.95), rtol=RTOL)
+    assert_allclose(result.upper_limit(which="rates")[2:], -np.log(0.05) * weight, rtol=RTOL)
+    assert result.summary()["status"][:3].tolist() == ["", "", "limit"]
+
+
+def test_a_trade_off_is_seen_on_a_finer_basis_too(rng):
+    basis = Basis(Bins([0, 1, 2]), resolution=2)
+    model = PopulationModel(
+        Likelihoods.from_gaussian(np.ones(2000), 50, basis), Dirichlet([5, 0.05])
+    )
+    log_rates = np.log(rng.dirichlet(model.bound_prior.alpha, (1, 500)) + 1e-300)
+    table = PopulationResult(model, log_rates, method="external", rng=0).summary(0.9)
+    # The data say nothing, so the limit is that of Beta(1, 5), or else it must be left out.
+    assert table["status"][1] == "limit"
+    assert not table["upper"][1] < 0.8 * stats.beta(1, 5).ppf(0.95)
+
+
+def test_a_prior_without_concentrations_is_never_fitted_again(rng):
+    rows = Likelihoods([[1, 0, 0], [0, 1, 1]], Bins([0, 1, 2, 3]), weights=[2000, 2000])
+    twins = PopulationModel(rows, PolyaTree())
+    share = rng.beta(0.3, 1, 200) / 2
+    draws = np.column_stack([0.5 + 0 * share, 0.5 - share, share])
+    result = PopulationResult.from_samples(twins, draws, rng=0)
+    assert result.upper_limit()[2] >= result.quantile(0.95)[2]
 
 
 @pytest.mark.parametrize(

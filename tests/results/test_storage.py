@@ -69,7 +69,7 @@ def assert_same(loaded, result):
         assert_allclose(figures(loaded)[name], values, rtol=1e-12)
 
 
-SLOW = {"cut": [pytest.mark.slow], "pooled": [pytest.mark.slow]}
+SLOW = {name: [pytest.mark.slow] for name in ("cut", "pooled", "weighted")}
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=SLOW.get(name, [])) for name in FITS])
@@ -83,7 +83,7 @@ def test_every_kind_of_fit_gives_the_same_outputs(name, reloaded):
     assert loaded.attach(data, **inputs) is loaded
     assert_same(loaded, result)
     assert_allclose(loaded.assignment_probabilities(), result.assignment_probabilities())
-    assert_array_equal(loaded.realized_counts(5, rng=1), result.realized_counts(5, rng=1))
+    assert_equal(*(each.sample_assignments(n_draws=5, rng=1).bins for each in (loaded, result)))
     assert_same(reloaded(result).attach(result.model), result)
 
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from binference._checks import as_float, refuse
 from binference._labels import axis_labels, first_labels, match_labels, plain_labels
 from binference._optional import require
 from binference._types import Array
 from binference.bins import Bins
-from binference.errors import ApproximationWarning, warn
 from binference.estimator.conventions import Estimator, check_table
 from binference.inputs import Likelihoods, Response
 
@@ -24,8 +24,8 @@ class ClassLikelihoods(Estimator):
     """A scikit-learn transformer from a classifier's features to `Likelihoods` of its classes.
 
     `fit` takes labelled objects. `transform` takes objects whose classes occur in other
-    proportions, and its output goes to `infer` or `PopulationEstimator`. Their intervals take the
-    recalibration as exact, so for more objects than there were labels, use `tally`.
+    proportions, and its output goes to `infer` or `PopulationEstimator`. Their intervals include
+    the noise that the finite labels leave in the recalibration.
 
     Parameters
     ----------
@@ -89,35 +89,34 @@ class ClassLikelihoods(Estimator):
         refuse(~(shares > 0), shares, "interim is not positive", "Give each class a share.")
         self.temperature_, self.bias_, self._floor = 1.0, np.zeros(bins.K), 0.0
         self._confusion: Response | None = None
+        self._noise: Array | None = None
         if self.recalibrate:
             held_out = self._held_out(X, y, bins.K)
             # Trees and neighbours give exact zeros, which only mean "below what I can resolve".
             self._floor = max(held_out[held_out > 0].min(initial=1) / 2, _SMALLEST)
             logs = np.log(np.maximum(held_out, self._floor))
             self.temperature_, self.bias_ = temperature_and_bias(logs, truth)
-            predicted = self._log_likelihoods(held_out, shares).argmax(axis=1)
+            logs = self._log_likelihoods(held_out, shares)
+            self._noise, predicted = recalibration_noise(logs, counts), logs.argmax(axis=1)
             self._confusion = Response.from_labels(classes[truth], classes[predicted], bins)
-        self.classes_, self.interim_, self._n_labels = classes, shares / shares.sum(), len(truth)
+        self.classes_, self.interim_ = classes, shares / shares.sum()
         return self
 
     def transform(self, X: Any) -> Likelihoods:
         """Return the likelihoods of the objects `X`, with categories named by class."""
         self._require_fit()
         logs = self._log_likelihoods(self._probabilities(X, len(self.classes_)), self.interim_)
-        if self.recalibrate and len(logs) > self._n_labels:
-            warn(
-                f"These {len(logs)} objects outnumber the {self._n_labels} labels, whose noise "
-                "then decides the error of the prevalences. A fit to these rows leaves it out, so "
-                "its intervals are too narrow. A fit to tally(X) includes it.",
-                ApproximationWarning,
-            )
-        return Likelihoods.from_log(logs, Bins.categories(self.classes_), ids=axis_labels(X, 0))
+        rows = Likelihoods.from_log(logs, Bins.categories(self.classes_), ids=axis_labels(X, 0))
+        if self._noise is not None:
+            meta = {**rows._converted.meta, "recalibration": self._noise}
+            rows._converted = replace(rows._converted, meta=meta)
+        return rows
 
     def tally(self, X: Any) -> Likelihoods:
         """Return the counts of the predicted classes in `X`, with the held-out confusion matrix.
 
-        A fit to these includes the noise of the finite labels, and needs no calibration. It has a
-        row for each predicted class, and not for each object.
+        A fit to these is right even if no temperature and bias can calibrate the classifier. It has
+        a row for each predicted class, and not for each object.
 
         Examples
         --------
@@ -213,3 +212,22 @@ def temperature_and_bias(logs: Array, truth: Array) -> tuple[float, Array]:
     bounds = [(1e-6, np.inf)] + [(-np.inf, np.inf)] * logs.shape[1]
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-12).x
     return float(1 / best[0]), best[1:]
+
+
+def recalibration_noise(logs: Array, counts: Array) -> Array:
+    """Return the covariance of ``(e, d)`` in ``(1 + e) * logs + d``, the true log-likelihoods.
+
+    `logs` are those fitted to the labelled objects, and `counts` the labels of each class. The
+    biases share the noise of those counts, which dividing by them removes (Prentice and Pyke 1979).
+    """
+    p = softmax(logs + np.log(counts), axis=1)
+    centred = logs - np.vecdot(p, logs)[:, None]
+    mixed = (p * centred).sum(axis=0, keepdims=True)
+    information = np.block(
+        [[np.vdot(p, centred**2), mixed], [mixed.T, np.diag(p.sum(axis=0)) - p.T @ p]]
+    )
+    identity, is_bias = np.eye(len(information)), np.arange(len(information)) > 0
+    covariance = np.linalg.inv(information + identity / _SPREAD**2) - np.diag([0, *1 / counts])
+    relative = identity - np.outer(is_bias, is_bias) / len(counts)  # a common factor is no error
+    values, vectors = np.linalg.eigh(relative @ covariance @ relative)
+    return np.asarray(vectors * np.maximum(values, 0) @ vectors.T)

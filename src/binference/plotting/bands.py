@@ -14,7 +14,11 @@ from binference.plotting.style import AXIS_LABELS, BLUE, GREY, HATCH, VERMILION
 LEVELS = (0.025, 0.16, 0.5, 0.84, 0.975)
 _OVERLAYS = {"truth": ("black", "-", "x"), "stack": (VERMILION, "--", "+")}
 _LIMIT = "97.5% upper limit"
-_SHADES = {"cannot be seen": HATCH, "seen in part": HATCH | {"hatch": ".."}}
+_SHADES = {
+    "cannot be seen": HATCH,
+    "seen in part": HATCH | {"hatch": ".."},
+    "needs upper_limit()": HATCH | {"hatch": "xx"},
+}
 
 
 class Bands(NamedTuple):
@@ -50,7 +54,8 @@ class Bands(NamedTuple):
 
     def shaded(self) -> list[tuple[int, dict[str, Any]]]:
         """Return each bin to hatch, with its style; the first of each kind has a label."""
-        kinds = zip(_SHADES.items(), (self.unknown, self.partial), strict=True)
+        awaited = self.limits & np.isnan(self.quantiles[-1])
+        kinds = zip(_SHADES.items(), (self.unknown, self.partial, awaited), strict=True)
         return [
             (int(k), shade | {"label": None if n else label})
             for (label, shade), where in kinds

@@ -55,9 +55,9 @@ class Limits(NamedTuple):
 
 
 def concentrations(model: PopulationModel) -> Array | None:
-    """Return the ``alpha`` of each bin under a Dirichlet or Gamma prior on flat components."""
+    """Return the ``alpha`` of each bin under a Dirichlet or Gamma prior."""
     prior = model.bound_prior
-    if isinstance(prior, BoundDirichlet | BoundGamma) and not model.basis.order:
+    if isinstance(prior, BoundDirichlet | BoundGamma):
         return np.asarray(model.layout.masses @ prior.exponents)
     return None
 
@@ -70,12 +70,17 @@ def tilted(draws: Array, powers: Array) -> tuple[Array, Array]:
 
 
 def conditional_limits(
-    model: PopulationModel, bins: Array, log_rates: Array, efficiency: Array | None, seed: int
+    model: PopulationModel,
+    bins: Array,
+    log_rates: Array,
+    efficiency: Array | None,
+    seed: int,
+    worth: float = 1.0,
 ) -> Limits:
     """Return the limits of `bins`, from draws of the log detected rates and of the selection.
 
     Where the prior has no ``alpha`` for each bin, all draws count the same, and the prior of ``x``
-    is flat.
+    is flat. `worth` is the weight that carries the information of one object.
     """
     table, rough = np.zeros((len(bins), len(TABULATED), len(_LOGITS))), np.zeros(len(bins), bool)
     if not len(bins):
@@ -85,7 +90,7 @@ def conditional_limits(
     power = TOTAL_EXPONENT * (model.bound_prior.kind == "fractions")
     if not model.has_total:
         power = float(not model.term.total)
-        totals = rng.standard_gamma(model.term.total + power, (len(log_rates), 1))
+        totals = rng.gamma(model.term.total / worth + power, worth, (len(log_rates), 1))
         log_rates = log_rates - log_sum(log_rates) + np.log(totals + 1e-100)
     rates = rates_of(log_rates)
     own, selection = rates[:, : layout.size], layout.efficiencies(efficiency)
@@ -96,8 +101,16 @@ def conditional_limits(
     seen, offsets = np.broadcast_to(seen, others[0].shape), rng.permutation(len(rates))
     for n, k in enumerate(bins):
         line = _Line(detected[:, k], seen[:, n], others[0][:, n], others[1][:, n], *scores[n])
-        table[n], rough[n] = _tabulate(line, _prior_of(model, k, power), offsets / len(rates))
+        prior = _prior_of(model, k, power)
+        table[n], rough[n] = _tabulate(line, prior, offsets / len(rates), worth)
     return Limits(bins, table, rough)
+
+
+def sampled_table(fractions: Array, rates: Array, selected: Array) -> Array:
+    """Return one bin's part of `Limits.table`, from its draws under the new prior."""
+    table = np.quantile([fractions, rates, selected], expit(_LOGITS), axis=1).T.clip(1e-300)
+    odds = logit(table[::2].clip(max=1 - 1e-16))
+    return np.array([odds[0], np.log(table[1]), odds[1]])
 
 
 class _Line(NamedTuple):
@@ -123,12 +136,12 @@ class _Line(NamedTuple):
             logs += weight * np.log(np.maximum(1 + step * score, 1e-15))
         return logs
 
-    def reach(self) -> Array:
+    def reach(self, worth: float) -> Array:
         """Return an x beyond which the likelihood is negligible."""
         n, second = self.weights.sum(), self.second + 1e-30
         peak = np.maximum(self.first - 1, 0) * self.first / second
-        exponential = (25 + 2 * n) / np.maximum(1 - self.first, 1e-30)
-        gaussian = (8 + 2 * np.sqrt(n)) / np.sqrt(second) + 25 + 2 * n
+        exponential = (25 * worth + 2 * n) / np.maximum(1 - self.first, 1e-30)
+        gaussian = (8 * np.sqrt(worth) + 2 * np.sqrt(n)) / np.sqrt(second) + 25 * worth + 2 * n
         return self.x + 2 * peak + np.minimum(exponential, gaussian)
 
 
@@ -142,25 +155,23 @@ class _Prior(NamedTuple):
 
 
 def _prior_of(model: PopulationModel, k: int, power: float) -> _Prior:
-    prior = model.bound_prior
-    if model.basis.trivial:
-        component = int(model.layout.active[:k].sum())
-        if isinstance(prior, BoundDirichlet):
-            return _Prior(prior.alpha[component], prior.degree, power)
-        if isinstance(prior, BoundGamma):
-            return _Prior(prior.shape[component], rate=prior.rate[component])
+    prior, shares = model.bound_prior, model.layout.masses[[k]].toarray()[0]
+    if isinstance(prior, BoundDirichlet):
+        return _Prior(shares @ prior.alpha, prior.degree, power)
+    if isinstance(prior, BoundGamma):
+        return _Prior(shares @ prior.shape, rate=shares @ prior.rate / shares.sum())
     return _Prior()
 
 
-def _tabulate(line: _Line, prior: _Prior, offsets: Array) -> tuple[Array, bool]:
+def _tabulate(line: _Line, prior: _Prior, offsets: Array, worth: float) -> tuple[Array, bool]:
     """Integrate over log x, on a grid that is shifted from draw to draw."""
     balance = line.selection * line.true_others  # the x at which the bin holds half of all
-    decay = 1 + prior.degree / balance + prior.rate / line.selection
-    low, high = np.log(1e-3 / decay), np.log(line.reach())
+    decay = 1 / worth + prior.degree / balance + prior.rate / line.selection
+    low, high = np.log(1e-3 / decay), np.log(line.reach(worth))
     step = (high - low) / (_NODES - 1)
     log_x = low + step * (np.arange(_NODES)[:, None] + offsets)
     x = np.exp(log_x)
-    logs = line.log_likelihood(x) - prior.rate * x / line.selection
+    logs = line.log_likelihood(x) / worth - prior.rate * x / line.selection
     if prior.power:
         logs += prior.power * np.log(line.detected_others + x)
     log_true = np.log(line.true_others + x / line.selection) if prior.degree else 0.0

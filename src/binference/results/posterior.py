@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from copy import copy
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -144,8 +146,8 @@ class PopulationResult(
         areas = basis.piece_weight * basis.areas[basis.piece_component]
         likelihood = np.bincount(basis.piece_bin, one.toarray()[0, : len(areas)] * areas)
         posterior = self.assignment_probabilities([i])[0]
-        if self.background:
-            name += f" (background with probability {max(1 - posterior.sum(), 0):.2f})"
+        if self.background:  # which includes guard cells
+            name += f" (in none of the bins with probability {max(1 - posterior.sum(), 0):.2f})"
         masses = {"likelihood": likelihood, "posterior": posterior, "population": self.mean}
         return plotting.individual(self.bins, masses, name, ax)
 
@@ -155,6 +157,21 @@ class PopulationResult(
             f"prior={self.prior}, method={self.method!r}, {len(self._log_rates)} draws, "
             f"{self._state()})"
         )
+
+    def _moved(self, model: PopulationModel, log_rates: Array, note: str, **info: Any) -> Self:
+        """Return the result with other draws, approximate for the reason in `note`.
+
+        It keeps the diagnostics of the chains, whose faults the move could hide.
+        """
+        new = copy(self)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(new, name)
+        new.model, new.approximate, new._log_rates = model, True, frozen(log_rates)
+        new.info = {name: value for name, value in self.info.items() if name != "running"} | info
+        new.info["approximation"] = " ".join([*self._approximations(), note])
+        new.diagnostics = self.diagnostics
+        return new
 
     def _title(self, contents: str) -> str:
         kind = "Approximate posterior" if self.approximate else "Posterior"
@@ -196,11 +213,8 @@ class PopulationResult(
                 f"The fractions' means and s.d. use all {running['n_draws']} draws; the rest uses "
                 f"the {len(self._log_rates)} that were kept."
             )
-        found = self._conditional_limits if self._limits.any() else None
-        if found and (rough := self._limits[found.bins[found.rough]].sum()):
-            notes.append(f"{rough} limits are rough here; upper_limit() fits those bins again.")
         if self.model.likelihoods.fractional and not self.info.get("own_total"):
             notes.append("The weights are fractional, so this is a pseudo-posterior.")
         if not self.converged:
             notes.append("NOT CONVERGED: see check().")
-        return notes + self._approximations()
+        return list(dict.fromkeys(notes + self._approximations()))

@@ -153,7 +153,8 @@ class Rebinned(Regrouping):
                 sums = self._sum(source.draws(quantity))
                 others = np.median(sums.sum(axis=1, keepdims=True) - sums, axis=0)
                 floors = floors / (floors + others[unit] + 1e-300)
-            np.maximum.at(upper, unit, floors)
+            np.fmax.at(upper, unit, floors)
+            upper[unit[np.isnan(floors)]] = np.nan
         return upper
 
     def _information_ratio(self, masses: Matrix) -> Array:

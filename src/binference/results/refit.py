@@ -22,7 +22,8 @@ def fit_again(result: Any, likelihoods: Any, prior: Any, rng: Seed, **options: A
     """Sample other rows or another prior, with the uncertain inputs of `result`."""
     model = result.model
     systematics = None if model.inputs is None else list(model.inputs.systematics)
-    inputs = {"systematics": systematics, "fix_inputs": not model.uncertain}
+    uncertain = model.uncertain or result.info.get("recalibration")
+    inputs = {"systematics": systematics, "fix_inputs": not uncertain}
     # The rows carry their corrections with them; only that for fractional weights acts on draws.
     inputs["corrections"] = bool(result.info.get("own_total"))
     return engine("infer")(likelihoods, prior, rng=rng, **inputs, **options)

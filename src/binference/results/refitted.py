@@ -10,13 +10,12 @@ import numpy as np
 from binference._checks import frozen
 from binference._types import Array, Seed
 from binference.bins import Basis
-from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.kernel import KernelPrior
-from binference.priors.rates import BoundGamma
 from binference.priors.simplex import log_sum
 from binference.results import refit
 from binference.results.chains import CheckedDraws
 from binference.results.checks import TARGET_ESS
+from binference.results.limits import concentrations
 
 if TYPE_CHECKING:
     from binference.results.point import PointEstimate
@@ -112,8 +111,8 @@ class Refitted(CheckedDraws):
         model, basis, prior = self.model, self.model.basis, self.model.prior
         self.bins.require_ordered("binning_bias()")
         rows = model.likelihoods.on_basis(Basis(self.bins, 1 - basis.order, basis.resolution))
-        if isinstance(bound := model.bound_prior, BoundDirichlet | BoundGamma):
-            prior = refit.with_concentrations(model, model.layout.masses @ bound.exponents)
+        if (alpha := concentrations(model)) is not None:
+            prior = refit.with_concentrations(model, alpha)
         other = refit.fit_again(self, rows, prior, rng, target_ess=target_ess)
         flat, linear = (other, self) if basis.order else (self, other)
         variance = sum(

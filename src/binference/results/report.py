@@ -25,10 +25,6 @@ class Report(Statistics):
     """What is reported of draws. A subclass supplies the members that are only declared here."""
 
     unconstrained: Array
-    _masses: Matrix  # the share of each of the model's components in each bin
-    _occupancy: Array  # the expected number of the catalogue's objects in each bin
-    _concentrations: Array | None
-    _tilted_draws: Array  # the fractions or rates of which the prior is a power
 
     def upper_limit(self, level: float = 0.95, which: str = "fractions") -> Array:
         """Return each bin's upper limit, of shape (K,); NaN where it cannot be seen in full.
@@ -36,10 +32,11 @@ class Report(Statistics):
         A thin prior, which suits the population as a whole, makes the quantiles of an empty bin
         far too low. So each limit is the quantile that the bin would have if its concentration
         alone were raised to one: three objects at 95%, for an empty bin that is measured exactly.
-        A bin that trades off strongly against others is fitted again for this.
+        A bin that trades off strongly against others is fitted again for this, once. Until then,
+        tables and plots leave its limit out.
 
-        Under priors other than `Dirichlet` and `GammaRates`, and on a `Basis`, it is the larger
-        of the bin's quantile and its limit under a flat prior with the other bins as they are.
+        Under priors other than `Dirichlet` and `GammaRates`, it is the larger of the bin's
+        quantile and its limit under a flat prior with the other bins as they are.
 
         Examples
         --------
@@ -99,6 +96,8 @@ class Report(Statistics):
             "partial": "some of its bins cannot be seen, and are not counted.",
         }
         notes = [f"{mark}: {text}" for mark, text in meanings.items() if marks[mark].any()]
+        if np.isnan(upper[self._limits]).any():
+            notes.append("A missing limit takes a new fit: call upper_limit() once to fill it in.")
         title = self._title(f"{quantity_of(which)} with {100 * level:g}% intervals")
         return Summary(title, bin_labels(self.bins), columns, notes + self._notes())
 
@@ -250,6 +249,26 @@ class Report(Statistics):
 
     def _traces(self) -> dict[str, Array]:
         return {}
+
+    @property
+    def _masses(self) -> Matrix:
+        """The share of each of the model's components in each bin."""
+        raise NotImplementedError
+
+    @property
+    def _occupancy(self) -> Array:
+        """The expected number of the catalogue's objects in each bin."""
+        raise NotImplementedError
+
+    @property
+    def _concentrations(self) -> Array | None:
+        """The prior's ``alpha`` in each bin, if it has one."""
+        raise NotImplementedError
+
+    @property
+    def _tilted_draws(self) -> Array:
+        """The fractions or rates of which the prior is a power."""
+        raise NotImplementedError
 
     def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
         raise NotImplementedError

@@ -27,9 +27,10 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
 
     def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
         found, upper = self._conditional_limits, self._reweighted_limit(level, quantity, _MILD)
+        for n in np.flatnonzero(found.rough) if refit else ():
+            found.table[n], found.rough[n] = self._refitted_limits(found.bins[n]), False
         upper[found.bins] = np.maximum(upper[found.bins], found.at(level, quantity))
-        for k in found.bins[found.rough] if refit else ():
-            upper[k] = np.quantile(self._refitted_draws(k)[quantity], level)
+        upper[found.bins[found.rough]] = np.nan
         return upper
 
     def _information_ratio(self, masses: Matrix) -> Array:
@@ -48,6 +49,12 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         on_rates = self.model.bound_prior.kind == "rates" and self._has_rates
         return self.rates if on_rates else self.samples
 
+    @property
+    def _worth(self) -> float:
+        """The weight of one effective object, in a fit that was rescaled for fractional weights."""
+        data = self.model.likelihoods
+        return float(data.weights @ data.weights / data.W) if self.info.get("own_total") else 1.0
+
     @cached_property
     def _occupancy(self) -> Array:
         layout, logs = self.model.layout, self._log_rates[self._spread(32)]
@@ -55,7 +62,7 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
             logs = logs - logs.max(axis=1, keepdims=True)
         columns = layout.design(rates_of(logs))
         counts = columns * self.model.term.rows.sum(passes.slope, columns)
-        return np.asarray(counts.mean(axis=0) @ layout.groups)[: self.bins.K]
+        return np.asarray(counts.mean(axis=0) @ layout.groups)[: self.bins.K] / self._worth
 
     @property
     def _conditional_limits(self) -> limits.Limits:
@@ -63,7 +70,7 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
 
     @cached_property
     def _limit_record(self) -> dict[str, Array]:
-        """The fields of the `Limits`, which a saved result keeps in place of the rows."""
+        """The fields of the `Limits`, which new fits improve and a saved result keeps."""
         alpha, efficiency = self._concentrations, self._efficiency
         if alpha is None:
             scarce = (self._occupancy < _FEW) | self._limits
@@ -75,21 +82,17 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         picks = self._spread(int(np.clip(_BUDGET // (len(bins) + 1), 32, most)))
         efficiency = None if efficiency is None else efficiency[picks]
         logs = self._log_rates[picks]
-        return limits.conditional_limits(
-            self.model, bins, logs, efficiency, self._entropy
-        )._asdict()
+        found = limits.conditional_limits(
+            self.model, bins, logs, efficiency, self._entropy, self._worth
+        )
+        # Without a concentration to raise, no new fit could do better.
+        return found._replace(rough=found.rough & (alpha is not None))._asdict()
 
-    @cached_property
-    def _refits(self) -> dict[int, dict[str, Array]]:
-        return {}
-
-    def _refitted_draws(self, k: int) -> dict[str, Array]:
-        """Return the draws of bin `k` from a fit in which its concentration is one."""
-        if k not in self._refits:
-            model, alpha = self.model, np.array(self._concentrations)
-            alpha[k] = 1
-            prior = with_concentrations(model, alpha)
-            other = fit_again(self, model.likelihoods, prior, self._entropy + int(k))
-            names = [name for name in limits.TABULATED if name != "rates" or self._has_rates]
-            self._refits[k] = {name: other.draws(name)[:, k].copy() for name in names}
-        return self._refits[k]
+    def _refitted_limits(self, k: int) -> Array:
+        """Return the table of bin `k` from a fit in which its concentration is one."""
+        model, alpha = self.model, np.array(self._concentrations)
+        alpha[k] = 1
+        prior = with_concentrations(model, alpha)
+        other = fit_again(self, model.likelihoods, prior, self._entropy + int(k))
+        rates = other.rates if self._has_rates else other.samples
+        return limits.sampled_table(other.samples[:, k], rates[:, k], other.selected[:, k])

@@ -30,8 +30,8 @@ class Summary:
     columns : dict of str to ndarray
         ``mean``, ``std``, ``lower``, ``median`` and ``upper`` are NaN where ``status`` is
         "unknown": the bin cannot be seen. Where it is "limit", the bin may well be empty, and
-        ``upper`` is its `upper_limit`. Where it is "partial", only the part that can be seen is
-        counted.
+        ``upper`` is its `upper_limit`, or NaN while that awaits a new fit. Where it is "partial",
+        only the part that can be seen is counted.
     notes : sequence of str
         Lines to print below the table.
     """

@@ -66,16 +66,19 @@ def read_units(bins: Bins, groups: Any, depth: int | None = None, name: str = "g
 
 def along_axes(bins: Bins, axes: Iterable[int | str], kept: Array) -> Units:
     """Return the grid of some `axes`, into which the `kept` bins are summed."""
-    numbers = [_axis(bins, axis) for axis in axes]
+    bins.require_ordered("A marginal")
+    numbers = [axis_number(bins, axis) for axis in axes]
     if not numbers or len(set(numbers)) < len(numbers):
         raise ValueError(f"At least one axis of {bins} must be kept, and each only once.")
     where = tuple(bins.axis_index[axis] for axis in numbers)
     mask = np.zeros([bins.shape[axis] for axis in numbers], bool)
     mask[tuple(index[kept] for index in where)] = True
-    edges, measures, names = (
-        [each[axis] for axis in numbers] for each in (bins.edges, bins.measures, bins.names)
+    grid = Bins.grid(
+        *(bins.edges[axis] for axis in numbers),
+        measure=[bins.measures[axis] for axis in numbers],
+        mask=mask,
+        names=[bins.names[axis] for axis in numbers],
     )
-    grid = Bins.grid(*edges, measure=measures, mask=mask, names=names)
     return Units(grid, np.where(kept, grid.unflatten(np.arange(grid.K), -1)[where], -1))
 
 
@@ -83,7 +86,8 @@ def sliced(bins: Bins, given: Mapping[int | str, Any]) -> Units:
     """Return the other axes of a grid, where those in `given` have a value or lie in a range."""
     if not isinstance(given, Mapping):
         raise TypeError(f"given must map axes to values, as {{0: 1.5}} does, not {given!r:.60}.")
-    kept, fixed = np.ones(bins.K, bool), [_axis(bins, axis) for axis in given]
+    bins.require_ordered("A conditional")
+    kept, fixed = np.ones(bins.K, bool), [axis_number(bins, axis) for axis in given]
     for axis, (key, value) in zip(fixed, given.items(), strict=True):
         line, value = Bins(bins.edges[axis]), as_float(value, "given")
         if not value.ndim:
@@ -100,8 +104,8 @@ def sliced(bins: Bins, given: Mapping[int | str, Any]) -> Units:
     return along_axes(bins, [axis for axis in range(bins.ndim) if axis not in fixed], kept)
 
 
-def _axis(bins: Bins, axis: int | str) -> int:
-    bins.require_ordered("A marginal or conditional")
+def axis_number(bins: Bins, axis: int | str) -> int:
+    """Return the number of an axis that is given by its name or its number."""
     known: Any = bins.names if isinstance(axis, str) else range(bins.ndim)
     if axis not in known:
         raise ValueError(f"{bins} has no axis {axis!r}. Give its name, or its number from 0.")
@@ -149,7 +153,7 @@ def _from_bins(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Pat
                 f"{table.shape}. To list each unit's bins, pass a dict of lists."
             )
     paths = [tuple(plain_labels(row)) for row in table.reshape(bins.K, -1)]
-    if blank := [bins.describe(k) for k, path in enumerate(paths) if any(map(_is_missing, path))]:
+    if blank := [bins.describe(k) for k, path in enumerate(paths) if any(map(is_missing, path))]:
         raise ValueError(
             f'{name} has no unit for the bins {first_labels(blank)}. Give them one, like "other".'
         )
@@ -159,7 +163,8 @@ def _from_bins(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Pat
     return paths, sorted(paths, key=lambda path: outermost[path[0]])
 
 
-def _is_missing(unit: Any) -> bool:
+def is_missing(unit: Any) -> bool:
+    """Say whether a label is None, NaN or the missing value of pandas."""
     # NaN differs from itself; pandas' own missing value does not even say whether it does.
     return unit is None or (unit == unit) is not True
 

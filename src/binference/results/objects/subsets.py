@@ -14,7 +14,7 @@ from binference._labels import axis_labels, first_labels, plain_labels, refuse_r
 from binference._types import Array, Matrix
 from binference.inputs import Likelihoods
 from binference.inputs.objects import as_positions
-from binference.results.units import _is_missing
+from binference.results.units import is_missing
 
 
 def read_subsets(groups: Any, data: Likelihoods) -> dict[Any, Array]:
@@ -41,7 +41,7 @@ def read_subsets(groups: Any, data: Likelihoods) -> dict[Any, Array]:
     labels = getattr(getattr(groups, "dtype", None), "categories", None)
     if labels is None:
         every = plain_labels(_as_array(groups)) if len(data.meta["dropped_ids"]) else seen
-        labels = [label for label in dict.fromkeys(every) if not _is_missing(label)]
+        labels = [label for label in dict.fromkeys(every) if not is_missing(label)]
         with suppress(TypeError):  # labels of mixed types stay in the order in which they come
             labels = sorted(labels)
     return {label: found.get(label, order[:0]) for label in plain_labels(labels)}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from binference._checks import as_count, as_float
+from binference._checks import as_float
 from binference._types import Array
 from binference.bins import Bins
 from binference.inputs import Likelihoods
@@ -17,7 +17,9 @@ from binference.inputs.values.steps import exact_values
 from binference.results.objects.assignments import Assignments
 from binference.results.objects.columns import frame
 from binference.results.objects.prediction import Prediction
+from binference.results.statistics import check_level
 from binference.results.summary import bin_labels
+from binference.results.units import axis_number
 
 _ENTRIES = 1 << 20  # probabilities held at once
 _MAD_TO_SD = 1.4826
@@ -76,10 +78,9 @@ class ObjectTable(Prediction, Assignments):
         >>> table["std"].round(1), table["lfsr"].round(1)
         (array([0.1, 0.1, 0.1]), array([0. , 0.5, 0. ]))
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, not {level!r}. Write 0.95 for 95%.")
+        check_level(level)
         data, positions = self.model.likelihoods, self._positions(idx)
-        axis, every = _axis_number(data.bins, axis), sparse.eye_array(data.shape[1], format="csr")
+        axis, every = axis_number(data.bins, axis), sparse.eye_array(data.shape[1], format="csr")
         parts = []
         for some in np.array_split(positions, 1 + len(positions) * data.shape[1] // _ENTRIES):
             columns = self._probabilities(some, every)
@@ -111,14 +112,6 @@ class ObjectTable(Prediction, Assignments):
         if data.backgrounds:
             table["background"] = both[:, bins.K :].sum(axis=1)
         return table
-
-
-def _axis_number(bins: Bins, axis: int | str) -> int:
-    names = list(bins.names) if bins.ordered else []
-    number = names.index(axis) if axis in names else axis
-    if isinstance(number, str) or as_count(number, "axis", 0) >= bins.ndim:
-        raise ValueError(f"axis must be a number below {bins.ndim} or a name, not {axis!r}.")
-    return int(number)
 
 
 def _null_range(null: Any) -> Array:

@@ -98,7 +98,7 @@ def catalogue_record(data: Likelihoods) -> dict[str, Any]:
             {
                 "name": part.name,
                 "guard": part.guard,
-                "log_density": None if part.log_likelihood.ndim else float(part.log_likelihood),
+                "log_density": _common_log_density(part),
                 "fixed_count": part.fixed,
                 "gamma_shape": part.gamma[0],
                 "gamma_rate": part.gamma[1],
@@ -118,6 +118,10 @@ def catalogue_record(data: Likelihoods) -> dict[str, Any]:
             "fingerprint": _fingerprint(data),
         },
     }
+
+
+def _common_log_density(part: Background) -> float | None:
+    return None if part.guard or part.log_likelihood.ndim else float(part.log_likelihood)
 
 
 def numbered(data: Likelihoods) -> bool:
