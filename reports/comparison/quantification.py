@@ -106,7 +106,7 @@ def section(figures: dict) -> str:
 `BinferenceQuantifier` runs with its defaults: it fits the recalibrated probabilities, and includes
 the noise of the labels. QuaPy {release}'s EMQ runs as it is, and with bias-corrected temperature
 scaling. Its intervals are from `AggregativeBootstrap` with {RESAMPLES} resamples of the objects;
-QuaPy's default of 500 takes five times as long, and gives slightly wider ones. All get the same
+QuaPy's default of 500 takes five times as long. All get the same
 probabilities, so no time includes a classifier.
 
 The first three cases are {runs} mocks each of four overlapping Gaussian classes, with equal shares
