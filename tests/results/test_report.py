@@ -173,3 +173,10 @@ def test_a_grid_shows_its_relative_uncertainty(rng):
     result.plot(ax=pair)
     half = np.diff(result.interval(), axis=0)[0] / 2
     assert_allclose(pair[1].collections[0].get_array().T.ravel(), half / result.median)
+
+
+@pytest.mark.parametrize(("top", "wanted"), [(16, {"1", "2", "5", "10"}), (3, {"1", "2", "3"})])
+def test_a_short_log_axis_has_plain_numbers(top, wanted):
+    rows = Likelihoods(np.eye(2), Bins.log(1, top, 2), weights=[3, 4])
+    ax = infer(rows, method="map").plot(ax=Figure().subplots())
+    assert wanted <= {label.get_text() for label in ax.get_xticklabels()}

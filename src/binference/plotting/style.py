@@ -54,6 +54,17 @@ def dress_axis(ax: Any, letter: str, bins: Bins, axis: int) -> None:
     scale = "log" if bins.measures[axis].name == "log" else "linear"
     label = "true value" if name is None and bins.ndim == 1 else plain(name or f"axis {axis}")
     ax.set(**{f"{letter}scale": scale, f"{letter}lim": edges[[0, -1]], f"{letter}label": label})
+    if scale == "log" and edges.min() > 1e-3 and edges.max() < min(100 * edges.min(), 1e5):
+        _number_log_axis(getattr(ax, f"{letter}axis"), edges.max() / edges.min())
+
+
+def _number_log_axis(axis: Any, ratio: float) -> None:
+    """Put plain numbers on an axis too short for its powers of ten to be a guide."""
+    from matplotlib import ticker
+
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if ratio > 6 else ticker.AutoLocator())
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def dress_categories(ax: Any, bins: Bins) -> None:

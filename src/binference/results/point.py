@@ -19,7 +19,7 @@ from binference.results.objects import ObjectOutputs
 from binference.results.posterior import PopulationResult
 from binference.results.statistics import quantity_of
 from binference.results.storage import Saved
-from binference.results.summary import Summary, bin_labels, input_notes, plain_record
+from binference.results.summary import Summary, bin_labels, input_notes, plain_record, totals
 
 
 class FittedPoint(PopulationDraws):
@@ -195,7 +195,7 @@ class PointEstimate(ObjectOutputs, Saved):
             "estimate": np.where(self.unconstrained, np.nan, self._point.draws(which)[0]),
             "status": np.where(self.unconstrained, "unknown", ""),
         }
-        others = self._point._beside_bins | self.nuisances
+        others = totals(self._point._beside_bins) | self.nuisances
         scalars = self.hyperparameters | {name: draws[0] for name, draws in others.items()}
         listed = [f"{name} = {v:.4g}" for name, v in scalars.items() if not np.ndim(v)]
         title = (

@@ -21,7 +21,7 @@ from binference.results.rebinned import Regrouping
 from binference.results.refitted import Refitted
 from binference.results.scarce import ScarceBins
 from binference.results.storage import Saved
-from binference.results.summary import input_notes, plain_record
+from binference.results.summary import input_notes, plain_record, totals
 
 
 class PopulationResult(
@@ -202,9 +202,10 @@ class PopulationResult(
         return {name: self._by_chain(draws) for name, draws in self._watched_others().items()}
 
     def _notes(self) -> list[str]:
+        named = totals(self._beside_bins) | self.hyperparameters | self.nuisances
         others = [
             f"{name} = {draws.mean():.4g} +- {draws.std():.2g}"
-            for name, draws in (self._beside_bins | self.hyperparameters | self.nuisances).items()
+            for name, draws in named.items()
             if draws.ndim == 1
         ]
         notes = input_notes(self.model, others) + self.corrections

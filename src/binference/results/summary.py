@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -113,6 +114,23 @@ def input_notes(model: PopulationModel, others: list[str]) -> list[str]:
         "The selection or response was tallied, and is taken here as exact.": plugged,
     }
     return [note for note, applies in notes.items() if applies]
+
+
+def totals(counts: dict[str, Any]) -> dict[str, Any]:
+    """Sum the numbered parts of each background, such as those made from a control sample.
+
+    Examples
+    --------
+    >>> totals({"control 0": 4, "control 1-3": 5, "sky 1": 2})
+    {'control (2 parts)': 9, 'sky 1': 2}
+    """
+    groups: dict[str, list[str]] = {}
+    for name in counts:
+        groups.setdefault(re.sub(r" \d+(-\d+)?$", "", name), []).append(name)
+    return {
+        f"{stem} ({len(names)} parts)" if names[1:] else names[0]: sum(counts[n] for n in names)
+        for stem, names in groups.items()
+    }
 
 
 def plain_record(result: Any, names: Sequence[str]) -> dict[str, Any]:

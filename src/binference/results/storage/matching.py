@@ -140,8 +140,9 @@ def _compare(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
         for each in (saved["selection"], fresh["selection"])
     ]
     # A background's density is among the rows, in whichever form it was given.
+    fields = "name", "guard", "fixed_count", "gamma_shape", "gamma_rate"
     backgrounds = [
-        [part | {"log_density": None} for part in each["backgrounds"]] for each in (saved, fresh)
+        [[part[name] for name in fields] for part in each["backgrounds"]] for each in (saved, fresh)
     ]
     weights = [1.0 if each["weights"] is None else each["weights"] for each in (old, new)]
     same = {
