@@ -35,7 +35,9 @@ nb_execution_raise_on_error = True
 suppress_warnings = ["myst-nb.lexer"]  # a notebook names its language only once it has run
 
 autodoc_typehints = "none"
-autodoc_mock_imports = ["ceci", "rail"]
+autodoc_mock_imports = ["ceci", "quapy", "rail"]
+autosummary_ignore_module_all = False
+autosummary_context = {"top_level": binference.__all__}
 numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
 
