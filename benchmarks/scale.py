@@ -1,6 +1,6 @@
 """Fit `survey` from disk, on a cluster and on two cores, and project to 1e9 objects.
 
-    python benchmarks/scale.py [disk] [cluster] [killed] [cores] [projection] [--scale 0.1]
+    python benchmarks/scale.py [disk] [cluster] [killed] [resumed] [cores] [projection] [--scale 0.1]
 
 Leave OMP_NUM_THREADS unset, since it caps the threads. The targets are for scale 1, where `disk`
 writes 4 GB to a temporary folder. A file that was just written is read from the system's cache,
@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import multiprocessing
 import os
 import signal
 import threading
@@ -54,6 +55,11 @@ def fit(table: Any, watch: Callable[[Any], None] = id, **options: Any) -> Run:
     watch(data.rows)
     result = binference.infer(data, binference.Dirichlet(1), rng=0, check=False, **options)
     return Run(result, time.perf_counter() - began, result.model.term.rows.passes)
+
+
+def fit_file(path: Path, checkpoint: Path | None = None) -> Run:
+    """Fit a file through a memmap."""
+    return fit(np.load(path, mmap_mode="r"), checkpoint=checkpoint)
 
 
 @contextmanager
@@ -132,7 +138,7 @@ def disk(scale: float) -> None:
     for n in (1e6 * scale, 1e7 * scale):
         allocated.clear()
         with survey_file(n) as path, polled(note_memory):
-            run = fit(np.load(path, mmap_mode="r"), lambda _: allocated.clear())
+            run = fit_file(path)
         peak = max(allocated) / 1e9
         met = run.result.converged and run.passes <= 60 and peak < 1.5
         print(f"Disk, N = {n:.0e}: {run}, {peak:.2f} GB (60 passes, 1.5 GB: {verdict(met)})")
@@ -149,7 +155,7 @@ def cluster(scale: float) -> None:
             with local_client(n_workers):
                 runs.append(fit(chunked(path)))
             print(f"{n_workers} workers: {runs[-1]}")
-        alone = fit(np.load(path, mmap_mode="r")).result
+        alone = fit_file(path).result
     one, two = runs
     same = np.array_equal(one.result.chains, two.result.chains)
     offset = np.max(abs(two.result.mean - alone.mean) / alone.chains.std(axis=(0, 1)))
@@ -172,6 +178,22 @@ def killed(scale: float) -> None:
             troubled = fit(chunked(path), watched.append)
     same = not victims and np.array_equal(calm.result.chains, troubled.result.chains)
     print(f"Undisturbed: {calm}\nOne worker killed: {troubled}\nThe same draws: {verdict(same)}")
+
+
+def resumed(scale: float) -> None:
+    """Kill the driver once it has saved, and resume its run in this process."""
+    with survey_file(5e5 * scale) as path:
+        folder = path.with_name("checkpoints")
+        driver = multiprocessing.get_context("spawn").Process(target=fit_file, args=(path, folder))
+        driver.start()
+        while driver.is_alive() and not any(folder.glob("run-*.npz")):
+            time.sleep(0.02)
+        driver.kill()
+        driver.join()
+        again, calm = fit_file(path, folder), fit_file(path)
+        found = driver.exitcode == -signal.SIGKILL and len(list(folder.glob("run-*.npz"))) == 1
+    same = found and np.array_equal(calm.result.chains, again.result.chains)
+    print(f"Undisturbed: {calm}\nDriver killed, resumed: {again}\nThe same draws: {verdict(same)}")
 
 
 def two_cores(scale: float) -> None:
@@ -213,7 +235,8 @@ def projection(scale: float) -> None:
 
 def main() -> None:
     """Run the chosen sections."""
-    sections = {f.__name__: f for f in (disk, cluster, killed, projection)} | {"cores": two_cores}
+    sections = {f.__name__: f for f in (disk, cluster, killed, resumed, projection)}
+    sections["cores"] = two_cores
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
     parser.add_argument("--scale", type=float, default=1.0, help="factor on the number of objects")

@@ -13,6 +13,9 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+# Read once, as BLAS does. Starting a local Dask cluster sets it to one, in this process too.
+_CAP = os.environ.get("OMP_NUM_THREADS", "")
+
 _lock = Lock()
 _holders: list[object] = []
 _n_threads: ContextVar[int | None] = ContextVar("n_threads", default=None)
@@ -39,8 +42,7 @@ def one_blas_thread() -> Iterator[None]:
 def cores() -> int:
     """Return the cores that this process may use, which job launchers cap by OMP_NUM_THREADS."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cap = os.environ.get("OMP_NUM_THREADS", "")
-    return min(count or 1, int(cap) if cap.isdecimal() and int(cap) else count or 1)
+    return min(count or 1, int(_CAP) if _CAP.isdecimal() and int(_CAP) else count or 1)
 
 
 @contextmanager

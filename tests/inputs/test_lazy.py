@@ -183,6 +183,19 @@ def test_faults_are_named_with_their_place(tmp_path):
         Likelihoods.from_table(TABLE, interim=TABLE[::-1], lazy=True)
 
 
+@pytest.mark.parametrize("stored", [memmap, zarr_array])
+@pytest.mark.parametrize("change", [np.s_[::-1], np.s_[:, ::-1], np.r_[1, 0, 2:N]])
+def test_an_input_that_is_written_over_is_refused(stored, change, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_LANES", 31)
+    table = stored(TABLE, tmp_path)
+    lk = Likelihoods(table)
+    table[:] = TABLE[change]
+    for use in (lk.stack, lk.load, lambda: lk.with_weights(2), lambda: lk[:3]):
+        with pytest.raises(ValueError, match="has changed since it was checked"):
+            use()
+    assert_allclose(Likelihoods(table).values, Likelihoods(TABLE[change]).values)
+
+
 def test_programs_for_rows_in_memory_keep_working(tmp_path):
     dataset, loaded = hdf5(TABLE, tmp_path), Likelihoods(TABLE)
     lk = Likelihoods(dataset)

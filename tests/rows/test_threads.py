@@ -72,5 +72,6 @@ def test_an_interrupt_ends_the_pass():
 def test_the_default_is_all_cores_unless_the_launcher_caps_them(monkeypatch):
     monkeypatch.setattr(_threads.os, "sched_getaffinity", lambda _: range(6), raising=False)
     for cap, expected in [("", 6), ("2", 2), ("64", 6), ("0", 6)]:
-        monkeypatch.setenv("OMP_NUM_THREADS", cap)
+        monkeypatch.setattr(_threads, "_CAP", cap)
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as a local Dask cluster does later
         assert _threads.n_threads() == expected

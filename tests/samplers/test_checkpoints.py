@@ -83,6 +83,17 @@ def test_an_unseeded_run_resumes_and_other_runs_keep_apart(tmp_path):
     assert len(list(tmp_path.iterdir())) == 6
 
 
+def test_long_seeds_and_spawned_streams_keep_apart(tmp_path):
+    def fit(rng):
+        return Gibbs(MODEL, 2, n_warmup=0, rng=rng, checkpoint=tmp_path).run(2).samples
+
+    seeds = [1 << 100, 1 << 101, *np.random.default_rng().spawn(2)]
+    draws = [fit(seed) for seed in seeds]
+    assert len(np.unique(draws, axis=0)) == 4
+    assert np.array_equal(fit(np.random.default_rng().spawn(2)[1]), draws[3])
+    assert np.array_equal(Gibbs(MODEL, 2, n_warmup=0, rng=1 << 101).run(2).samples, draws[1])
+
+
 def test_after_another_warm_up_the_draws_stay_and_the_state_goes(tmp_path, monkeypatch):
     first = HMC(MODEL, 4, rng=1, checkpoint=tmp_path).run(3)
     monkeypatch.setattr(driver, "digest", lambda state: "another processor")
@@ -101,16 +112,19 @@ def test_a_damaged_checkpoint_is_named_and_kept(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_killed_process_resumes_in_a_new_one(tmp_path):
-    script = """if True:
-        import os, sys, numpy as np, binference
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_killed_process_resumes_in_a_new_one(lazy, tmp_path):
+    script = f"""if True:
+        import os, numpy as np, binference
         from binference.samplers.checkpoint import Checkpoint
         write = Checkpoint.write
         Checkpoint.write = lambda *args: (write(*args), os._exit(9))
-        rows = np.random.default_rng(0).random((1500, 3)) ** 6
-        binference.infer(binference.Likelihoods(rows), rng=5, checkpoint=sys.argv[1])
+        rows = binference.Likelihoods(np.load("rows.npy", mmap_mode="r"), lazy={lazy})
+        binference.infer(rows, rng=5, checkpoint="runs")
     """
-    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 9
-    resumed = infer(Likelihoods(ROWS), rng=5, checkpoint=tmp_path)
-    assert len(list(tmp_path.iterdir())) == 1
-    assert np.array_equal(resumed.samples, infer(Likelihoods(ROWS), rng=5).samples)
+    np.save(tmp_path / "rows.npy", np.tile(ROWS, (10 if lazy else 1, 1)))
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 9
+    rows = Likelihoods(np.load(tmp_path / "rows.npy", mmap_mode="r"), lazy=lazy)
+    resumed = infer(rows, rng=5, checkpoint=tmp_path / "runs")
+    assert len(list((tmp_path / "runs").iterdir())) == 1
+    assert np.array_equal(resumed.samples, infer(rows, rng=5).samples)

@@ -11,7 +11,7 @@ from scipy import signal, sparse, stats
 from binference import Dirichlet, Likelihoods, PopulationModel, infer, load
 from binference.optimize.centre import find_centre
 from binference.rows import overlap
-from binference.samplers import sampler
+from binference.samplers import Gibbs, sampler
 from binference.samplers.trace import Trace
 
 
@@ -59,6 +59,13 @@ def test_a_fit_with_many_bins_has_the_exact_moments_and_saves(monkeypatch, rng, 
     )
     result.save(tmp_path / "fit.npz")
     assert np.array_equal(load(tmp_path / "fit.npz").mean, result.mean)
+
+
+def test_a_higher_target_makes_room_for_more_draws(monkeypatch):
+    monkeypatch.setattr(sampler, "MANY_BINS", 3)
+    run = Gibbs(PopulationModel(Likelihoods(np.eye(3)), Dirichlet(1)), n_warmup=0, rng=0)
+    run.run(target_ess=100)
+    assert run.run(target_ess=400, max_samples=1500).converged
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

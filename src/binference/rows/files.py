@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from importlib import import_module
@@ -18,6 +19,12 @@ from binference.rows.term import DENSE_LIMIT
 
 LAZY_ENTRIES = 1 << 22  # up to here, a file is simply read
 _DEAR_ENTRIES = 1 << 28
+_LANES = 1021  # of a checksum; a prime, so that a column of a table visits them all
+
+CHANGED = (
+    "The input has changed since it was checked, from object {} on. Leave it as it is while it is "
+    "in use, or pass lazy=False to copy it into memory."
+)
 
 Task = Callable[..., Any]
 
@@ -85,16 +92,40 @@ def stays_lazy(
 def readable(values: Any) -> Any:
     """Return the array behind `values`, in a form that gives slices of known length."""
     array = _unlabelled(values)
-    if is_dask(array) and np.isnan(array.size):
-        return array.copy().compute_chunk_sizes()
-    return _Dataset(array) if hasattr(array, "read_direct") else array
+    if is_dask(array):
+        return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+    return _Watched(_Dataset(array) if hasattr(array, "read_direct") else array)
+
+
+class _Watched:
+    """An array that the caller can still write to, and that refuses to give a part two values."""
+
+    def __init__(self, array: Any) -> None:
+        self.shape, self.ndim, self.dtype = array.shape, len(array.shape), array.dtype
+        self.chunks, self._array = getattr(array, "chunks", None), array
+        self._checksums: dict[str, int] = {}
+
+    def __getitem__(self, index: Any) -> Array:
+        part = self._array[index]
+        checksum = _checksum(part)
+        if self._checksums.setdefault(repr(index), checksum) != checksum:
+            raise ValueError(CHANGED.format(getattr(np.index_exp[index][0], "start", 0)))
+        return part
+
+
+def _checksum(part: Array) -> int:
+    """Return the CRC of sums of the bits, which takes a fraction of the time of that of all."""
+    raw = np.ascontiguousarray(part).reshape(-1).view(np.uint8)
+    whole = len(raw) - len(raw) % (8 * _LANES)
+    sums = raw[:whole].view(np.uint64).reshape(-1, _LANES).sum(axis=0)
+    return zlib.crc32(raw[whole:].data, zlib.crc32(sums))
 
 
 class _Dataset:
     """An HDF5 dataset that outlives its open file, and can be sent to a worker."""
 
     def __init__(self, dataset: Any) -> None:
-        self.shape, self.ndim, self.dtype = dataset.shape, dataset.ndim, dataset.dtype
+        self.shape, self.dtype = dataset.shape, dataset.dtype
         self.chunks, self._name = dataset.chunks, dataset.name
         self._path, self._open = os.path.abspath(dataset.file.filename), dataset
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from binference._types import Array, Matrix
+from binference.rows.files import CHANGED
 from binference.rows.limits import check_size
 from binference.rows.recipe import Pieces, Recipe
 from binference.rows.store import Block, Job, Rows
@@ -88,10 +89,7 @@ def _on_blocks(job: Job, checked: bool, pieces: Pieces) -> Any:
 def _blocks(pieces: Pieces, checked: bool) -> Iterator[Block]:
     for rows, first in pieces:
         if checked and not np.isfinite(rows.companions["log_scale"]).all():
-            raise ValueError(
-                f"The input has changed since it was checked, from object {first} on. Leave it "
-                "as it is while it is in use, or pass lazy=False to copy it into memory."
-            )
+            raise ValueError(CHANGED.format(first))  # a Dask array, which has no checksums
         yield from rows.blocks(first)
 
 

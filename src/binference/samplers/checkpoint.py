@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from binference import _archive
+from binference._types import Seed
 
 _KIND = "checkpoint"
 _SECONDS_BETWEEN = 2.0
@@ -40,6 +41,26 @@ class Checkpoint:
         start = monotonic()
         _archive.write(self.path, _KIND, content)
         self._next = monotonic() + max(_SECONDS_BETWEEN, (monotonic() - start) / _SHARE_OF_TIME)
+
+
+class _Chosen(np.random.SeedSequence):
+    """A seed that the caller gave, and those that are spawned from it."""
+
+
+def as_generator(rng: Seed) -> np.random.Generator:
+    """Return ``default_rng(rng)``, in which `stream_name` can still tell a seed of any length."""
+    return np.random.default_rng(_Chosen(rng) if isinstance(rng, int) else rng)
+
+
+def stream_name(generator: np.random.Generator, entropy: int) -> Any:
+    """Return what a repeated call shares with this one, which drew `entropy` from `generator`.
+
+    Of a long seed that came from the system, that is only its place among those spawned with it.
+    """
+    seed: Any = generator.bit_generator.seed_seq
+    root = getattr(seed, "entropy", 0)
+    from_system = isinstance(root, int) and root >> 64 and not isinstance(seed, _Chosen)
+    return seed.spawn_key if from_system else entropy
 
 
 def digest(value: Any) -> str:

@@ -15,7 +15,13 @@ from binference._checks import as_count
 from binference._threads import one_blas_thread
 from binference._types import Seed
 from binference.results.checks import DIVERGENCE_SHARE, RHAT_MAX, TARGET_ESS
-from binference.samplers.checkpoint import Checkpoint, digest, shaped_like
+from binference.samplers.checkpoint import (
+    Checkpoint,
+    as_generator,
+    digest,
+    shaped_like,
+    stream_name,
+)
 from binference.samplers.progress import count
 from binference.samplers.trace import Trace
 
@@ -69,11 +75,9 @@ class Driver(ABC, Generic[Result]):
     def __init__(self, n_chains: int, rng: Seed, progress: bool, checkpoint: Path | None) -> None:
         self.n_chains, self.progress = as_count(n_chains, "n_chains"), progress
         self.n_superchains: int | None = None
-        generator = np.random.default_rng(rng)
+        generator = as_generator(rng)
         self._entropy = int(generator.integers(1 << 63))
-        # A seed of more than 64 bits came from the system, and is no part of a run's identity.
-        seed = getattr(generator.bit_generator.seed_seq, "entropy", 0)
-        self._seeded = not (isinstance(seed, int) and seed >> 64)
+        self._stream_name = stream_name(generator, self._entropy)
         self._folder = checkpoint
         self._position: _Position | None = None
         self._checkpoint: Checkpoint | None = None
@@ -183,9 +187,8 @@ class Driver(ABC, Generic[Result]):
         if self._position is not None:
             return self._position
         if self._folder is not None:
-            seed = self._entropy if self._seeded else None
             with self._working():
-                identity = [type(self).__name__, self.n_chains, seed, self._identity()]
+                identity = [type(self).__name__, self.n_chains, self._stream_name, self._identity()]
             self._checkpoint = Checkpoint(self._folder, identity)
             if (saved := self._checkpoint.read()) is not None:
                 return self._resume(saved)
@@ -266,6 +269,9 @@ class Driver(ABC, Generic[Result]):
         position = self._tuned()
         if not (self._restored and position.promised):
             position = self._planned(position, target_ess, 0)
+        if room and position.trace.room:  # an earlier call may have asked for less
+            trace = position.trace._replace(room=max(room, position.trace.room))
+            position = position._replace(trace=trace)
         self._restored = 0
         while True:
             self._position, limit = position, max_samples or self._budget(target_ess)

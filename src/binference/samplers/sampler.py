@@ -117,7 +117,8 @@ class Sampler(Driver[PopulationResult]):
         }
         model, inputs = self.model.fixed(), self.model.inputs
         points = np.sin(np.arange(1.0, 1 + 3 * model.ndim) ** 2).reshape(3, -1)
-        identity = [options, model.log_density_unconstrained(points), model.layout.efficiency]
+        density = model.log_density_unconstrained(points)
+        identity = [options, density, model.layout.efficiency, model.basis.piece_bin]
         return identity if inputs is None else [*identity, inputs.identity(), model.keep_response]
 
     @contextmanager
