@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from agreement import Z_LIMIT, dirichlet, limit, worst_z, z_limit
 from scipy import sparse, stats
+from scipy.special import softmax
 
 import binference as bf
 from binference import Dirichlet, GammaRates, Likelihoods, PopulationModel, infer
@@ -77,15 +78,22 @@ def test_laplace_says_when_it_is_approximate(rng):
 
 @pytest.mark.slow
 def test_laplace_carries_hyperparameters_and_backgrounds(rng):
+    table, prior, n = rows(rng, 400), bf.LogisticRandomWalk(1), 100_000
     data = Likelihoods(
-        rows(rng, 400), bf.Bins(np.arange(4.0)), background=bf.Background(0.1, count=20, sd=3)
+        table, bf.Bins(np.arange(4.0)), background=bf.Background(0.1, count=20, sd=4)
     )
-    prior = bf.LogisticRandomWalk(1)
     result = infer(data, prior, method="laplace", n_samples=2000, rng=rng, check=False)
-    exact = infer(data, prior, rng=rng)
-    error = exact.std * np.sqrt(1 / result.info["ess"] + 1 / 400)
-    assert (np.abs(result.mean - exact.mean) / error).max() < limit(3)
-    assert result.monitored == exact.monitored
+
+    # Importance sampling from the prior. The total's own is improper, so it is tilted by t**385.
+    fractions, outliers = prior.bind(data.bins).sample(n, rng), rng.gamma(25, 0.8, n)
+    totals = rng.gamma(385.5, size=n)
+    logs = sum(np.log(totals * (fractions @ row) + 0.1 * outliers) for row in table)
+    weights = softmax(logs - outliers - 385 * np.log(totals))
+    mean = weights @ fractions
+    error = np.sqrt(weights**2 @ (fractions - mean) ** 2 + result.std**2 / result.info["ess"])
+    assert (np.abs(result.mean - mean) / error).max() < limit(3)
+    assert (np.abs(data.stack() - mean) / error).max() > limit(3)
+    assert result.monitored[3:] == ["total", "background background", "scale"]
 
 
 @pytest.mark.parametrize("prior", [Dirichlet(2), GammaRates(2, 0.1)], ids=repr)

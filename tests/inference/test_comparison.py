@@ -6,6 +6,7 @@ import binference as bi
 from binference import Bins, Dirichlet, Likelihoods, PopulationModel, Selection, compare, infer
 from binference.conjugate import dirichlet_categorical_log_marginal as log_marginal
 from binference.inference.same_data import difference
+from binference.inputs.amendments import amend
 
 COUNTS = np.array([50, 30, 20])
 EXACT = Likelihoods(np.eye(3), weights=COUNTS)
@@ -92,6 +93,33 @@ def test_other_scales_and_kinds_are_refused():
     assert "selections" in difference(selected(0.5), selected(0.51), False)
     rates = PopulationModel(EXACT, bi.GammaRates(1, 1))
     assert "number of objects" in difference(PopulationModel(EXACT), rates, True)
+
+
+def test_unlike_corrections_for_few_samples_are_refused(rng):
+    data = Likelihoods.from_samples(rng.integers(2, size=(50, 40)), Bins.categories(2), "flat")
+    plain, term, tilted = (
+        PopulationModel(amend(data, recipe), Dirichlet(1))
+        for recipe in ({}, {"few_samples": True}, {"tilt": [0.1, -0.1]})
+    )
+    assert "few samples" in difference(plain, term, True)
+    assert "few samples" in difference(plain, tilted, True)
+    assert difference(tilted, PopulationModel(tilted.likelihoods, Dirichlet(2)), False) is None
+    with pytest.raises(ValueError, match="rescaled"):
+        bi.PopulationResult(tilted, np.zeros((1, 1, 2)), method="external").log_evidence()
+
+
+@pytest.mark.slow
+def test_a_fit_with_guard_cells_predicts_as_one_on_wider_bins(rng):
+    x = rng.uniform(0, 3, 400) + rng.normal(0, 0.1, 400)
+    fits = {
+        k: infer(Likelihoods.from_gaussian(x, 0.1, Bins.linear(0, k, k)), Dirichlet(1), rng=rng)
+        for k in (2, 3)
+    }
+    assert [fit.model.has_total for fit in fits.values()] == [True, False]
+    with pytest.raises(ValueError, match=r"In '2', the population runs past.*by=\"loo\""):
+        compare(fits)
+    # Leaving the guard cell out of the normalisation would cost 400 log(3 / 2) = 162.
+    assert_allclose(compare(fits, "loo")["loo_difference"], 0, atol=1)
 
 
 @pytest.mark.slow

@@ -243,7 +243,10 @@ def test_corrected_fits(rng):
     result = infer(narrow, bi.MixturePrior([Dirichlet(1), Dirichlet(20)]), rng=rng)
     with pytest.raises(ValueError, match=r"guard cells.*corrections=False"):
         result.log_evidence()
-    assert "improper" in str(bi.compare(result.component_results, "evidence"))
+    table = str(bi.compare(result.component_results, "evidence"))
+    assert "unknown factor" in table
+    assert "1: The population runs past the bins" in table
+    assert result.best.info["corrections"] == result.corrections
 
     samples = rng.choice(2, (2000, 1), p=[0.8, 0.2]) + rng.normal(0, 0.6, (2000, 1))
     first = rng.random((2000, 6)) < 1 / (1 + np.exp((samples - 0.5) / 0.36))

@@ -62,6 +62,22 @@ def test_it_is_an_ordinary_result(pooled, tmp_path):
     assert_allclose(part.assignment_probabilities(), each[1])
 
 
+def test_the_limit_of_an_empty_bin_borrows_too(rng):
+    data = Likelihoods(np.eye(2), weights=[0, 14])
+    result = infer(data, MixturePrior([Dirichlet([5, 1000]), Dirichlet([2, 100])]), rng=rng)
+    exact = BetaMixture([0.5, 0.5], [5, 2], [1000, 100]).update(0, 14)
+    error = np.sqrt(0.95 * 0.05 / result.diagnostics["ess_tail"][0])
+    assert abs(exact.cdf(result.upper_limit()[0]) - 0.95) < limit(1) * error
+    assert result.info["auto_method"] == "gibbs"
+    assert result._missing_information is None
+
+
+def test_a_thin_component_does_not_hold_a_limit_down(rng):
+    data = Likelihoods(np.eye(2), weights=[0, 1000])
+    result = infer(data, MixturePrior([Dirichlet(0.01), Dirichlet(0.02)]), rng=rng)
+    assert_allclose(result.upper_limit()[0], stats.beta.isf(0.05, 1, 1000), rtol=0.05)
+
+
 @pytest.mark.parametrize(
     "prior",
     [
@@ -174,9 +190,7 @@ def test_borrowing_on_noisy_rows(rng, monkeypatch):
 
     # Prior odds that offset the evidence leave the weights as sensitive to a start as they can be.
     vague, tight = faithful.component_results[::-1]
-    odds = softmax([vague.log_evidence().value, tight.log_evidence().value])
-    first = fit(MixturePrior([tight.prior, vague.prior], odds))
-    second = fit(MixturePrior([vague.prior, tight.prior], odds[::-1]))
-    error = np.hypot(first.mixture_weight_errors[0], second.mixture_weight_errors[1])
-    assert abs(first.mixture_weights[0] - second.mixture_weights[1]) < limit(1) * error < 0.12
-    assert 0.4 < first.mixture_weights[0] < 0.6
+    values, errors = np.array([vague.log_evidence(0.1), tight.log_evidence(0.1)]).T
+    again = fit(MixturePrior([vague.prior, tight.prior], softmax(-values)))
+    error = np.hypot(again.mixture_weight_errors[0], np.linalg.norm(errors) / 4)
+    assert abs(again.mixture_weights[0] - 0.5) < limit(1) * error < 0.12

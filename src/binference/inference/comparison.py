@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from binference._checks import as_choice
 from binference._types import Array
-from binference.inference.evidence import checked_evidence, improper_factors
+from binference.inference.evidence import checked_evidence, improper_factors, loose_constant
 from binference.inference.same_data import difference
 from binference.priors.base import as_positive
 from binference.results import PopulationResult
@@ -65,7 +65,8 @@ def compare(
         A table, sorted by evidence if it has that. ``log_evidence`` and its Monte Carlo ``error``;
         ``log_bayes_factor`` against the best; ``probability`` if all were equally probable before.
         ``loo``, the sum of the objects' log predictive densities; ``loo_difference`` from the
-        best; and ``loo_error``, the standard error of that difference over catalogues.
+        best; and ``loo_error``, the standard error of that difference over catalogues. Its notes
+        say what the corrections changed in each fit.
 
     Raises
     ------
@@ -91,8 +92,11 @@ def compare(
     columns |= {} if by == "evidence" else _predictions(fits)
     order = np.argsort(-next(iter(columns.values())), kind="stable")
     names, notes = list(fits), []
-    if by != "loo" and (improper := improper_factors(first.model)):
-        notes.append(f"The prior on {' and '.join(improper)} is improper: read differences alone.")
+    if by != "loo" and loose_constant(first.model):
+        notes.append("The evidences share an unknown factor: read their differences alone.")
+    notes += [
+        f"{name}: {' '.join(fit.corrections)}" for name, fit in fits.items() if fit.corrections
+    ]
     return Comparison(
         f"{len(fits)} fits of {first.model.likelihoods.W:.0f} objects",
         [names[k] for k in order],
@@ -121,10 +125,10 @@ def _evidences(fits: dict[str, PopulationResult], target_error: float) -> dict[s
     otherwise = 'by="loo" compares their predictions alone.'
     factors = [improper_factors(fit.model) for fit in fits.values()]
     if any(each != factors[0] for each in factors):
-        named = " and ".join(dict.fromkeys(name for each in factors for name in each))
+        name = max(zip(map(len, factors), fits, strict=True))[1]
         raise ValueError(
-            f"The evidences cannot be compared: the prior on {named} is improper, and not the same "
-            f"in every fit. Give each Background a count; {otherwise}"
+            f"The evidences cannot be compared. In {name!r}, {loose_constant(fits[name].model)}. "
+            f"Or {otherwise}"
         )
     found = []
     for name, fit in fits.items():

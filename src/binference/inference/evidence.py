@@ -34,17 +34,10 @@ _SURROGATE_ERROR, _MAX_REBUILDS = 0.5, 6
 def log_evidence(result: Any, target_error: float, rng: Seed) -> LogEvidence:
     """Serve `PopulationResult.log_evidence`."""
     target_error = as_positive(target_error, "target_error")
-    if any(part.guard for part in result.model.layout.backgrounds):
+    if reason := loose_constant(result.model):
         raise ValueError(
-            "This fit has no evidence of its own: the population runs past the bins, and its guard "
-            "cells have improper priors. Widen the bins; or pass corrections=False or "
-            'bounds="bins", for the evidence of a population that lies within them.'
-        )
-    if improper := improper_factors(result.model):
-        raise ValueError(
-            f"This fit has no evidence of its own: the prior on {' and '.join(improper)} is "
-            "improper. Use GammaRates with a positive rate, and give each Background a count. "
-            "binference.compare takes fits that share such a factor."
+            f"This fit has no evidence of its own: {reason}. binference.compare takes fits that "
+            "share such a factor."
         )
     return checked_evidence(result, target_error, rng)
 
@@ -100,6 +93,27 @@ def refusal(model: PopulationModel) -> str | None:
         return (
             f"the prior {model.prior} was adapted to the data, which would then count twice. "
             f"Choose one beforehand, such as prior={example}"
+        )
+    return None
+
+
+def loose_constant(model: PopulationModel) -> str | None:
+    """Say why the evidence has an unknown factor, and how to avoid that; None if it has none."""
+    if any(part.guard for part in model.layout.backgrounds):
+        return (
+            "the population runs past the bins, and its guard cells have improper priors. Widen "
+            'the bins; or pass corrections=False or bounds="bins", for the evidence of a '
+            "population that lies within them"
+        )
+    if improper := improper_factors(model):
+        return (
+            f"the prior on {' and '.join(improper)} is improper. Use GammaRates with a positive "
+            "rate, and give each Background a count"
+        )
+    if "tilt" in model.likelihoods.amendments:
+        return (
+            "its rows were rescaled to correct for the objects' few samples. Draw more samples, "
+            "or pass corrections=False"
         )
     return None
 

@@ -22,12 +22,10 @@ def difference(first: PopulationModel, second: PopulationModel, trusted: bool) -
     If `trusted`, the rows and the selections are not checked.
     """
     one, other = first.likelihoods, second.likelihoods
-    if first.has_total != second.has_total:
-        guards = any(part.guard for part in one.backgrounds + other.backgrounds)
+    if first.bound_prior.kind != second.bound_prior.kind:
         return (
-            "one is a model of the number of objects too (it has rates, a background or guard "
-            "cells), and the other takes that number as given. "
-            + ("Fit both with corrections=False" if guards else "Fit both in the same way")
+            "a prior on rates is a model of the number of objects too, and one on fractions takes "
+            "that number as given. Use one kind"
         )
     if one.N != other.N or not np.array_equal(one.weights, other.weights):
         return (
@@ -36,6 +34,12 @@ def difference(first: PopulationModel, second: PopulationModel, trusted: bool) -
         )
     if one.fractional:
         return "the weights are fractional, so the likelihood is not the probability of any data"
+    if any(one.amendments.get(key) != other.amendments.get(key) for key in ("few_samples", "tilt")):
+        return (
+            "the noise of the objects' few samples was corrected in different ways, which shifts "
+            "their likelihoods. Fit one result's model.likelihoods under the other prior, draw "
+            "more samples, or pass corrections=False"
+        )
     if trusted:
         return None
     if not np.array_equal(one.ids, other.ids):

@@ -17,6 +17,7 @@ from binference.results.storage.kinds import class_of, kind_of
 
 MAX_WEIGHT_ERROR = 0.05
 _NEGLIGIBLE = 1e-8  # a weight that no fault of a component's own fit could make matter
+_FROM_LEADER = ("n_superchains", "auto_method", "auto_reason")
 
 
 class PooledResult(PopulationResult):
@@ -25,11 +26,8 @@ class PooledResult(PopulationResult):
     The draws have equal weights, so every output is that of any other result. R-hat is the largest
     within any component, and the ESS is that of the pool.
 
-    Attributes
-    ----------
-    component_results : tuple of PopulationResult
-        The fit under each component alone. ``stats["component"]`` says which gave each draw, and
-        `hyperparameters` holds those that all components have.
+    ``stats["component"]`` says which of the `component_results` gave each draw, and
+    `hyperparameters` holds those that all of them have.
 
     Examples
     --------
@@ -40,7 +38,8 @@ class PooledResult(PopulationResult):
     (array([0.56, 0.34, 0.08, 0.02]), 4)
     """
 
-    component_results: tuple[PopulationResult, ...]
+    _parts: tuple[PopulationResult, ...]
+    _missing_information = None  # each component's fit has its own
 
     @classmethod
     def pool(
@@ -52,10 +51,8 @@ class PooledResult(PopulationResult):
         rng: np.random.Generator,
     ) -> Self:
         """Interleave at random as many draws of the `fits` as their `weights` allow."""
-        leader, sizes = (
-            fits[int(np.argmax(weights))],
-            np.array([len(fit._log_rates) for fit in fits]),
-        )
+        leader = fits[int(np.argmax(weights))]
+        sizes = np.array([len(fit._log_rates) for fit in fits])
         n = int(1 / np.max(weights / sizes) + 1e-6)
         n_chains = min(n, leader.n_chains)
         n -= n % n_chains
@@ -79,7 +76,7 @@ class PooledResult(PopulationResult):
             }
 
         used = [fit for fit, weight in zip(fits, weights, strict=True) if weight > _NEGLIGIBLE]
-        info = {name: leader.info[name] for name in ("n_superchains",) if name in leader.info}
+        info = {name: leader.info[name] for name in _FROM_LEADER if name in leader.info}
         if notes := [note for fit in used for note in fit._approximations()]:
             info["approximation"] = notes[0]
         result = cls(
@@ -93,8 +90,15 @@ class PooledResult(PopulationResult):
             info=info | {"mixture_weights": weights, "mixture_weight_errors": errors},
             rng=rng,
         )
-        result.component_results = tuple(fits)
+        result._parts = tuple(fits)
         return result
+
+    @property
+    def component_results(self) -> tuple[PopulationResult, ...]:
+        """The fit under each component alone, of the same corrected rows."""
+        for fit in self._parts:
+            fit.info["corrections"] = self.corrections  # which `infer` records after the pooling
+        return self._parts
 
     @property
     def mixture_weights(self) -> Array:
@@ -115,6 +119,12 @@ class PooledResult(PopulationResult):
     def _judged(self) -> dict[int, PopulationResult]:
         chosen = np.flatnonzero(self.mixture_weights > _NEGLIGIBLE).tolist()
         return {c: self.component_results[c] for c in chosen}
+
+    @property
+    def _concentrations(self) -> Array | None:
+        """The least of any component's: only a bin that some of them hold down needs lifting."""
+        each: list[Any] = [fit._concentrations for fit in self._judged.values()]
+        return None if any(alpha is None for alpha in each) else np.min(each, axis=0)
 
     def _figures(self) -> dict[str, Any]:
         fits, n_bins = list(self._judged.values()), self.bins.K
@@ -179,7 +189,7 @@ class PooledResult(PopulationResult):
     def _restored(cls, content: dict[str, Any], model: PopulationModel | None = None) -> Self:
         result, parts = super()._restored(content, model), content["components"]
         models = [None] * len(parts) if model is None else component_models(model)
-        result.component_results = tuple(
+        result._parts = tuple(
             class_of(part["kind"])._restored(
                 part | {"model": content["model"] | {"prior": part["prior"]}}, own
             )
