@@ -199,6 +199,8 @@ def test_few_samples_are_corrected_and_too_few_refused():
     assert not result.approximate
     for method in ("map", "em"):
         assert infer(likelihoods, method=method).rho == pytest.approx(result.mean, abs=2e-3)
+    labelled = infer(likelihoods, method="gibbs", rng=0)
+    assert abs(labelled.mean[1] - result.mean[1]) < result.std[1]
     counted = two_classes(20_000, 20, keep_samples=False)
     assert estimate(counted).rho == pytest.approx(result.mean, abs=2e-3)
     replicates = infer(likelihoods, method="bootstrap", n_samples=5, rng=0)
@@ -226,12 +228,20 @@ def test_the_corrected_posterior_is_sampled_exactly():
 
 def test_noise_in_unresolved_directions_is_not_chased():
     truth, bins = stats.norm(1.5, 0.3), Bins.linear(0, 3, 30)
-    likelihoods = sampled(measured(truth, 10_000, 0.15), 0.15, 10, bins)
+    values = measured(truth, 10_000, 0.15)
+    likelihoods = sampled(values, 0.15, 20, bins)
     plain, tilted = (estimate(likelihoods, corrections=c) for c in (False, True))
     assert set(tilted.model.likelihoods.amendments) == {"tilt"}
     squares = (bins.centers - 1.5) ** 2
-    errors = [(fit.rho - masses(truth, bins)) @ squares for fit in (plain, tilted)]
+    exact = estimate(Likelihoods.from_gaussian(values, 0.15, bins), corrections=False)
+    errors = [(fit.rho - exact.rho) @ squares for fit in (plain, tilted)]
     assert abs(errors[1]) < 0.6 * errors[0]
+
+
+def test_a_tilt_that_would_leave_a_large_bias_is_refused():
+    values = measured(stats.norm(1.5, 0.3), 10_000, 0.15)
+    with pytest.raises(ValueError, match="too few samples"):
+        estimate(sampled(values, 0.15, 10, Bins.linear(0, 3, 30)))
 
 
 @settings(max_examples=8, deadline=None, derandomize=True)
@@ -347,3 +357,26 @@ def test_expected_counts_are_not_taken_for_weighted_objects():
 def test_linear_pieces_do_not_pin_a_narrow_peak():
     result = infer(mock_1d(300, Bins.linear(0, 2, 4), rng=0).likelihoods, rng=0)
     assert np.all(result.std[:3] > 0.85 * np.sqrt(result.mean * (1 - result.mean) / 300)[:3])
+
+
+def test_the_default_prior_lets_a_selection_hide_most_of_a_population():
+    """The truth is flat, and the efficiency falls by four decades. The counts are as expected."""
+    bins = Bins.linear(0, 1, 12)
+    efficiency = 10 ** (-4 * bins.centers)
+    counts = np.round(200 * efficiency / efficiency.sum())
+    seen = Likelihoods(np.eye(12)[counts > 0], bins, weights=counts[counts > 0])
+    model = PopulationModel(seen, selection=efficiency, selection_mode="on_truth")
+    alpha = model.bound_prior.alpha
+    # The data say nothing of the last four bins, so their share is as under the prior.
+    assert stats.beta(alpha[8:].sum(), alpha[:8].sum()).sf(1 / 3) > 0.1
+    assert PopulationModel(seen).bound_prior.alpha.max() == 1
+
+
+@pytest.mark.slow
+def test_halved_bins_do_not_inflate_the_error_of_a_smooth_mean():
+    bins = Bins.linear(0, 3, 15)
+    result = infer(
+        Likelihoods.from_gaussian(measured(stats.norm(1.2, 0.2), 2000, 0.1), 0.1, bins), rng=0
+    )
+    assert result.model.basis.resolution == 2
+    assert (result.samples @ bins.centers).std() < 1.3 * np.hypot(0.2, 0.1) / np.sqrt(2000)

@@ -87,7 +87,8 @@ def infer(
         outside the bins. By default the data decide.
     method : str
         "auto", "hmc", "nuts" and "gibbs" are exact samplers; "laplace" is exact if it passes its
-        check; "map" and "em" give a point estimate; "vb" and "bootstrap" are approximations.
+        check; "map" and "em" give a point estimate, which without a prior is that of maximum
+        likelihood; "vb" and "bootstrap" are approximations.
     n_samples : int, optional
         Make this many draws in each chain, converged or not. The other engines have one "chain".
     target_ess : float
@@ -124,6 +125,8 @@ def infer(
     >>> binference.infer(posteriors, interim=[0.5, 0.5], rng=0).mean.round(1)
     array([0.9, 0.1])
     """
+    if isinstance(method, str) and method.lower() in {"ml", "mle"}:
+        raise ValueError("For maximum likelihood, pass method='map' and no prior.")
     engine = ENGINES[as_choice(method, "method", ENGINES)]
     target_ess, rng = as_positive(target_ess, "target_ess"), _generator(rng)
     shared: dict[str, Any] = {
@@ -152,7 +155,9 @@ def infer(
     options: dict[str, Any] = {"rng": rng} | engine_kwargs
     if prior is not None and issubclass(engine, MAP | Bootstrap):
         options.setdefault("use_prior", True)
-    model, account = corrected(model, rebuild, limits) if corrections else (model, [])
+    account: list[str] = []
+    if corrections:
+        model, account = corrected(model, rebuild, limits, engine.refusal)
     # An estimate has no spread to rescale, and the bootstrap's is right as it is.
     weighted = corrections and is_weighted(model) and not issubclass(engine, MAP | Bootstrap)
     fitted = equivalent(model, rebuild) if weighted else model

@@ -49,8 +49,8 @@ class Dirichlet(PopulationPrior):
         Here ``n_k`` is the stacked count of detected objects in bin k under a flat population.
         This is ``Dirichlet(1)`` when every bin holds ten objects, and adds less than one object
         in all to the bins that hold none. On ordered bins it is thinner where they are finer than
-        the data resolve, and along a long, sparse tail. It depends on the data, so it can only be
-        bound by a model.
+        the data resolve, along a long, sparse tail, and where the selection hides some of them. It
+        depends on the data, so it can only be bound by a model.
 
         Examples
         --------
@@ -231,7 +231,9 @@ class _Adaptive(_Rule):
         counts, least = preview.counts, 1 / support.bins.K
         if not support.bins.ordered or not counts.any():
             return np.clip(counts / 10, least, 1)
-        most = np.clip(4 * preview.resolution, 0.2, 1)
+        # Pseudo-objects in the bins that are seen well would deny that the others hide anything.
+        hidden = _hidden_share(support.efficiency, counts.sum())
+        most = np.clip(np.minimum(4 * preview.resolution, 1.2 - 10 * hidden), 0.2, 1)
         for divisor in (10, 14, 20, 28, 40):
             alpha = np.minimum(counts / divisor, most)
             # The square of the most that these pseudo-objects can shift any sum over the bins,
@@ -242,6 +244,12 @@ class _Adaptive(_Rule):
 
     def __str__(self) -> str:
         return "adaptive()"
+
+
+def _hidden_share(efficiency: Array, total: float) -> float:
+    """Return the share of a flat population that uneven selection puts in empty components."""
+    expected = total * efficiency / efficiency.sum()
+    return float(np.mean(1 / (1 + expected)) - 1 / (1 + expected.mean()))
 
 
 class _Reference(_Rule):

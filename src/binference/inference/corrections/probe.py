@@ -19,6 +19,7 @@ from binference.results.point import FittedPoint
 from binference.rows.term import Expansion
 
 Builder = Callable[[Likelihoods], PopulationModel]
+Refusal = Callable[[PopulationModel], str | None]
 _FEW_OBJECTS = 3.0  # a shift by fewer is as much the work of the centre's barrier as of the data
 
 

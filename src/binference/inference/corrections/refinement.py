@@ -33,7 +33,7 @@ def finer_basis(probe: Probe, n_rows: int) -> Recipe:
         return {}
     few = pilot(data, _PILOT)
     start, least = probe if few is data else probe.of(few), _SHIFT * np.sqrt(few.N / n_rows)
-    best = _shaped(start, start, least)
+    best = _shaped(start, least)
     while finer := _finer(start, best.data.basis.order, 2 * best.data.basis.resolution):
         # The centre's barrier grows with the number of components, so the maxima must move too.
         moved = best.shift(finer.likeliest - best.likeliest)
@@ -50,27 +50,25 @@ def finer_basis(probe: Probe, n_rows: int) -> Recipe:
     return {} if chosen.trivial else {"order": chosen.order, "resolution": chosen.resolution}
 
 
-def _shaped(start: Probe, flat: Probe, least: float) -> Probe:
+def _shaped(flat: Probe, least: float) -> Probe:
     """Choose between flat and linear pieces.
 
     Linear ones add almost no parameters and mix as fast, but cannot follow a jump. If the two fit
-    alike and yet disagree widely, the cells are split, which allows for either.
+    alike and yet disagree widely, the bins are halved, which allows for either.
     """
-    resolution = flat.data.basis.resolution
-    linear = _finer(start, 1, resolution)
+    linear = _finer(flat, 1, 1)
     if not linear or (shift := flat.shift_to(linear).max()) < least:
         return flat
     lead, wide = _lead(linear, flat), shift > _WIDE
     squeezed = _is_squeezed(linear, flat)
-    if (
-        (squeezed or (wide and lead < _CLEAR))
-        and resolution == 1
-        and (split := _finer(start, 0, 2))
-    ):
-        # On very coarse bins, even a smooth population may need shorter linear pieces.
-        alike = lead > -_CLEAR or _lead(_finer(start, 1, 2) or linear, flat) > -_CLEAR
-        return _shaped(start, split, least) if alike else flat
-    return linear if not squeezed and lead > (0 if wide else -_CLEAR) else flat
+    if not (squeezed or (wide and lead < _CLEAR)) or not (split := _finer(flat, 0, 2)):
+        return linear if not squeezed and lead > (0 if wide else -_CLEAR) else flat
+    # On very coarse bins, even a smooth population may need shorter linear pieces.
+    short = _finer(flat, 1, 2) or linear
+    if lead < -_CLEAR and _lead(short, flat) < -_CLEAR:
+        return flat
+    # Flat halves can lean the same way in every bin, which multiplies the error of the mean.
+    return short if _lead(short, split) > -_CLEAR and not _is_squeezed(short, split) else split
 
 
 def _is_squeezed(linear: Probe, flat: Probe) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from binference._threads import one_blas_thread
 from binference._types import Array
 from binference.inference.corrections.guards import guarded
-from binference.inference.corrections.probe import Builder, Probe, pilot
+from binference.inference.corrections.probe import Builder, Probe, Refusal, pilot
 from binference.inference.corrections.refinement import finer_basis
 from binference.inference.corrections.rounding import require_precision
 from binference.inference.corrections.samples import debiased
@@ -20,7 +20,7 @@ _LAZY_ENTRIES = 1 << 22  # of the subset by which lazy rows are judged
 
 
 def corrected(
-    model: PopulationModel, build: Builder, limits: Array | None
+    model: PopulationModel, build: Builder, limits: Array | None, refusal: Refusal
 ) -> tuple[PopulationModel, list[str]]:
     """Return the model that the data call for, and a sentence for each change.
 
@@ -31,6 +31,8 @@ def corrected(
         Makes the model of other likelihoods.
     limits : ndarray or None
         The hard bounds, as from `guards.read_bounds`.
+    refusal : callable
+        The engine's: says why it cannot serve a model.
     """
     data = model.likelihoods
     rounded = "log_resolution" in data._converted.meta
@@ -41,7 +43,7 @@ def corrected(
         few = build(pilot(data, _LAZY_ENTRIES // data.rows.width)) if data.rows.lazy else model
         plain = Probe(effective(few, build), build)
         require_precision(plain)
-        probe = _amended(plain, limits, data.N)
+        probe = debiased(_reshaped(plain, limits, data.N), plain.data, refusal)
         if probe is plain:
             return model, []
         account = _account(plain, probe)
@@ -50,12 +52,12 @@ def corrected(
     return build(amend(data, probe.data.amendments)), account
 
 
-def _amended(plain: Probe, limits: Array | None, n_rows: int) -> Probe:
+def _reshaped(plain: Probe, limits: Array | None, n_rows: int) -> Probe:
     probe = guarded(plain, limits)
     if finer := finer_basis(probe, n_rows):
         # Guard cells may only have made up for a slope in the last bin.
         probe = guarded(plain.amended(finer), limits)
-    return debiased(probe, plain.data)
+    return probe
 
 
 def _account(plain: Probe, probe: Probe) -> list[str]:

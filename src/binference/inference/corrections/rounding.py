@@ -12,7 +12,7 @@ from binference.inputs import Likelihoods
 from binference.rows.build import assemble
 from binference.rows.passes import dense
 
-_SHIFT = 1.5  # in s.d.; the centre of a bin that is merely less well known moves by up to one
+_SHIFT = 1.0  # in s.d.; the shift is close to the bias, as measured against unrounded tables
 _VISIBLE = 0.02  # of a row's peak: a likelihood that is known to be lower is as good as known
 _DECAY, _REACH = 0.7, 8
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from binference._types import Array
-from binference.inference.corrections.probe import Probe, pilot, worst_bins
+from binference.inference.corrections.probe import Probe, Refusal, pilot, worst_bins
 from binference.inputs import Likelihoods
 from binference.inputs.amendments import Recipe, amend
 from binference.inputs.sampled.term import knows_noise, likelihood_term
@@ -24,7 +24,7 @@ from binference.rows.term import FixedRows
 
 _TERM = {"few_samples": True}
 _SHIFT = 0.3  # in s.d., from which a correction is made
-_UNSETTLED = 1.5  # in s.d.; if the bias goes as 1 / n**2, a third of this remains in the fit
+_UNSETTLED = 1.5  # in s.d., on half the samples; under the term a third of this remains in the fit
 _MINOR, _MOST = 0.3, 0.65  # shares of the information in one direction
 _SIGNIFICANT = 3.0
 
@@ -44,10 +44,11 @@ class _Modes(NamedTuple):
         return pulls / (1 - np.minimum(self.shares, _MOST)) @ self.directions
 
 
-def debiased(probe: Probe, given: Likelihoods) -> Probe:
+def debiased(probe: Probe, given: Likelihoods, refusal: Refusal) -> Probe:
     """Return the probe with the correction for few samples, if that moves the answer.
 
-    `given` is the catalogue before any correction.
+    `given` is the catalogue before any correction. An engine whose `refusal` is of the term alone
+    gets the tilt.
     """
     data, centre = probe.data, probe.centre
     if not knows_noise(data):
@@ -73,16 +74,22 @@ def debiased(probe: Probe, given: Likelihoods) -> Probe:
     resolved = biased & (shares < _MOST)
     _refuse(probe, probe.shift(probe.change(modes.step(pulls * (biased & ~resolved)))))
     step = modes.step(pulls * resolved)
-    if probe.shift(probe.change(step)).max() < _SHIFT:
+    if (moved := probe.shift(probe.change(step)).max()) < _SHIFT:
         return probe
+    minor = shares.max() < _MINOR
     if data.source is not None:
         rates = centre.rates * np.exp(np.clip(step, -1, 1))
         halves = [likelihood_term(_half(given, data, first), design) for first in (0, 1)]
         # Their mean is free of first-order noise, so that only bias remains.
         slope = np.mean([half.gradient(rates) * data.W / half.total for half in halves], axis=0)
         pulls = modes.pulls(probe, slope - exact.model.term.gradient(rates))
-        _refuse(probe, probe.shift(probe.change(modes.step(pulls * resolved))))
-    return exact if shares.max() < _MINOR else probe.amended(_tilt(probe, step))
+        left = probe.shift(probe.change(modes.step(pulls * resolved)))
+        # Where noise is not minor, the bias falls so slowly with the samples that 1.5 times this
+        # remains. Where little was removed, it is chance.
+        _refuse(probe, left if minor else np.maximum(left, 1.5 * np.minimum(left, moved)))
+    if minor and refusal(exact.model) == refusal(probe.model):
+        return exact
+    return probe.amended(_tilt(probe, step))
 
 
 def _tilt(probe: Probe, step: Array) -> Recipe:
