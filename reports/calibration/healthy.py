@@ -16,15 +16,15 @@ from binference import Bins, Likelihoods, simulate
 RUNS, HANG = 500, 120  # the second is in seconds of processor time
 SHAPES = ["flat", "skewed", "narrow", "top hat", "bimodal", "spiky", "outlying", "falling"]
 KINDS = {
-    "Gaussian": 0.25,
+    "Gaussian": 0.3,
     "skewed errors": 0.05,
     "posteriors": 0.1,
     "samples": 0.05,
     "background": 0.05,
-    "2-D": 0.1,
+    "2-D": 0.05,
     "classes": 0.25,
-    "unfolding": 0.1,
-    "tallied unfolding": 0.05,
+    "unfolding": 0.12,
+    "tallied unfolding": 0.03,
 }
 _MOST_OBJECTS = {"skewed errors": 2000, "samples": 1000, "2-D": 5000, "unfolding": 1e6}
 

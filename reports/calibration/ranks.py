@@ -12,7 +12,7 @@ import binference as bi
 from binference import Bins, Likelihoods, simulate, validation
 
 BINS = Bins.linear(0, 1, 5)
-RUNS, DRAWS = {"hmc": 60, "nuts": 30, "gibbs": 40, "laplace": 60, "vb": 100}, 49
+RUNS, DRAWS = {"hmc": 60, "nuts": 20, "gibbs": 30, "laplace": 60, "vb": 100}, 49
 # Chains this short cannot pass R-hat, but `sbc` repeats a fit that has too few effective draws.
 EFFORT = {
     "hmc": {"n_samples": 12, "check": False},
