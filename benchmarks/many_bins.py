@@ -1,6 +1,7 @@
 """Time and memory with 100,000 categories and 500,000 sparse rows, as in RNA sequencing.
 
-Run ``python benchmarks/many_bins.py``; ``--scale 0.2`` makes the problem five times smaller.
+Run ``python benchmarks/many_bins.py [map] [uniform] [default]``; ``--scale 0.2`` makes the problem
+five times smaller. Each fit uses one core, so they can run side by side. The last is the slowest.
 """
 
 from __future__ import annotations
@@ -13,6 +14,12 @@ import numpy as np
 from scipy import sparse
 
 import binference
+
+FITS = {
+    "map": ("Maximum likelihood", {"method": "map"}),
+    "uniform": ("Posterior, `Dirichlet(1)`", {"prior": binference.Dirichlet(1), "progress": True}),
+    "default": ("Posterior, default prior", {"progress": True}),
+}
 
 
 def transcripts(n: int, k: int, rng: np.random.Generator) -> tuple[sparse.csr_array, np.ndarray]:
@@ -35,15 +42,12 @@ def main() -> None:
     """Print a line for each fit."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0)
-    scale = parser.parse_args().scale
+    parser.add_argument("fits", nargs="*", help=f"any of {', '.join(FITS)}; by default all")
+    arguments = parser.parse_args()
+    scale, fits = arguments.scale, [FITS[name] for name in arguments.fits or FITS]
     rows, _ = transcripts(int(5e5 * scale), int(1e5 * scale), np.random.default_rng(0))
-    fits = {
-        "Maximum likelihood": {"method": "map"},
-        "Posterior, `Dirichlet(1)`": {"prior": binference.Dirichlet(1)},
-        "Posterior, default prior": {},
-    }
     print("| Fit | Seconds | Peak GB of the process | Result |\n| --- | --- | --- | --- |")
-    for name, options in fits.items():
+    for name, options in fits:
         start = perf_counter()
         result = binference.infer(binference.Likelihoods(rows), rng=0, check=False, **options)
         seconds, peak = perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,7 +1,8 @@
 """Fit `survey` from disk, on a cluster and on two cores, and project to 1e9 objects.
 
-    python benchmarks/scale.py [disk] [cluster] [killed] [resumed] [cores] [projection] [--scale 0.1]
+    python benchmarks/scale.py [sections] [--scale 0.1]
 
+The sections are `disk`, `cluster`, `killed`, `resumed`, `projection` and `cores`; by default all.
 Leave OMP_NUM_THREADS unset, since it caps the threads. The targets are for scale 1, where `disk`
 writes 4 GB to a temporary folder. A file that was just written is read from the system's cache,
 so the times leave out the disk itself. Each clock covers validation and the fit.
@@ -14,6 +15,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -241,6 +243,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
     parser.add_argument("--scale", type=float, default=1.0, help="factor on the number of objects")
     arguments = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
     print(f"{cores()} cores")
     for name in arguments.sections or sections:
         sections[name](arguments.scale)
