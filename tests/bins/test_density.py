@@ -83,3 +83,8 @@ def test_labelled_values_are_matched():
 def test_mistakes_are_named(value, representation, message):
     with pytest.raises(ValueError, match=message):
         Density.coerce(value, LOG, representation).masses(LOG)
+
+
+def test_a_raw_sample_is_told_to_become_a_histogram():
+    with pytest.raises(ValueError, match=r"np\.histogram\(values, edges\)\[0\]"):
+        Density.coerce(np.linspace(1, 8, 50), LOG)

@@ -196,3 +196,8 @@ def test_rebinning_a_grid_with_a_descending_axis(rng):
 def test_labels_of_two_kinds_are_refused():
     with pytest.raises(ValueError, match="predicted mixes text and numbers"):
         Response.from_labels(["1", "2"], ["1", 2])
+
+
+def test_rebinning_to_an_edge_that_differs_from_an_old_one_by_rounding():
+    response = Response.from_matrix([[0.2, 0.6]], Bins([0, 0.3, 1]))
+    assert_allclose(response.rebin(Bins([0, 0.1 + 0.2])).matrix, [[0.2]])

@@ -152,3 +152,10 @@ def test_kepler_completeness_is_averaged_over_the_published_bins(data):
     assert_allclose(efficiency(selection, bins), expected.ravel(), rtol=1e-3)
     per_cell = Selection(exposure, "on_truth", "exposure")
     assert_allclose(efficiency(per_cell, Basis(bins, resolution=4)), exposure.ravel())
+
+
+def test_a_map_finer_than_the_bins_names_the_basis_that_takes_it():
+    bins, selection = Bins.grid(range(3), range(4)), Selection(np.ones((8, 12)), "on_truth")
+    with pytest.raises(ValueError, match=r"Basis\(bins, resolution=4\)"):
+        efficiency(selection, bins)
+    assert efficiency(selection, Basis(bins, resolution=4)).shape == (96,)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from binference._checks import as_choice, as_float, frozen, refuse
 from binference._labels import axis_labels, match_labels, order_axes
-from binference._types import Array, Matrix
+from binference._types import Array
 from binference.bins.bins import Bins
-from binference.bins.edges import Locator, as_monotone
+from binference.bins.edges import as_monotone
+from binference.bins.overlap import overlap
 from binference.bins.per_bin import bin_order, in_grid_order, shape_hint
 from binference.bins.quadrature import average, evaluate
 
@@ -298,9 +298,7 @@ class Histogram(Density):
             return self.values.copy()
         if not (bins.ordered and len(bins.edges) == len(self.bins.edges)):
             raise ValueError(f"A density given on {self.bins} cannot be moved to {bins}.")
-        shares = reduce(sparse.kron, map(_overlap, self.bins.edges, bins.edges, self.bins.measures))
-        own, other = (np.ravel_multi_index(b.axis_index, b.shape) for b in (self.bins, bins))
-        return self.values @ sparse.csr_array(shares)[own][:, other]
+        return self.values @ overlap(bins, self.bins).T
 
     def subset(self, index: Any) -> Density:
         """Return the densities of the objects at `index`."""
@@ -364,6 +362,12 @@ def _from_values(value: Any, bins: Bins, representation: str | None, name: str) 
     value = order_axes(value, bins.names)
     shape = () if isinstance(value, Mapping) else as_float(value, name).shape
     named = set(getattr(value, "dims", ())) == set(bins.names) != set()
+    if len(shape) == len(bins.edges) == 1 and shape[0] > bins.shape[0] + 1:
+        raise ValueError(
+            f"{name} must have one value for each of the {bins.K} bins, but has shape {shape}. "
+            "For a sample, such as a training set, pass np.histogram(values, edges)[0]; for a "
+            "density on a finer grid, Density.from_points(z, values)."
+        )
     if len(shape) < 2 or shape == bins.shape or named:
         values = bins.per_bin(value, name)
     elif shape[1:] == (bins.K,) or (not bins.ordered and axis_labels(value, 1) is not None):
@@ -392,13 +396,3 @@ def _checked(values: Array, name: str) -> Array:
     bad = ~(np.isfinite(values) & (values >= 0))
     refuse(bad, values, f"{name} is negative or not finite", "Pass a density, not its log.")
     return values
-
-
-def _overlap(own: Array, other: Array, measure: Any) -> Matrix:
-    """Return the share in ``u`` of each interval of `own` that lies in each one of `other`."""
-    cuts = np.union1d(own, np.clip(other, own.min(), own.max()))
-    middles = (cuts[:-1] + cuts[1:]) / 2
-    row, column = Locator(own)(middles), Locator(other)(middles)
-    share = np.diff(measure.forward(cuts)) / np.abs(np.diff(measure.forward(own)))[row]
-    index = (row[column >= 0], column[column >= 0])
-    return sparse.csr_array((share[column >= 0], index), shape=(own.size - 1, other.size - 1))

@@ -40,6 +40,16 @@ def _check_range(values: Array, scale: str) -> None:
     )
 
 
+def _refuse_finer(shape: tuple[int, ...], bins: Bins) -> None:
+    """Name the basis that would take a map of this `shape`, if it splits every bin alike."""
+    parts = shape[0] // bins.shape[0] if shape and bins.ordered else 0
+    if parts > 1 and shape == tuple(parts * size for size in bins.shape):
+        raise ValueError(
+            f"selection has shape {shape}, which is {parts} times finer than the bins' "
+            f"{bins.shape}. To use it as it is, fit on Basis(bins, resolution={parts})."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     """The part of a selection that acts in one mode.
@@ -106,6 +116,8 @@ class Factor:
         cells = basis.cells
         if self.bins is None:
             per_cell = np.shape(self.values) in ((cells.K,), cells.shape)
+            if not per_cell:
+                _refuse_finer(np.shape(self.values), basis.bins)
         elif self.bins in (basis.bins, cells):
             per_cell = self.bins == cells
         else:

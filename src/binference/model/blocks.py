@@ -147,14 +147,11 @@ class _Evidence:
 
 def _with_free_total(frame: Frame, total: float) -> Frame:
     """Give the total a coordinate, so that the shape does not collapse with it if it vanishes."""
-    return Frame(
-        WithTotal(frame.chart, None),
-        np.append(frame.start, np.log(total)),
-        squares.joined([frame.precision, np.array([TOTAL_EXPONENT])]),
-        np.append(frame.exponents, TOTAL_EXPONENT),
-        frame.n_exchangeable,
-        frame.n_informed,
-        frame.log_constant,
+    return frame._replace(
+        chart=WithTotal(frame.chart, None),
+        start=np.append(frame.start, np.log(total)),
+        precision=squares.joined([frame.precision, np.array([TOTAL_EXPONENT])]),
+        exponents=np.append(frame.exponents, TOTAL_EXPONENT),
     )
 
 

@@ -89,6 +89,11 @@ class Layout:
         )
         self._check_rows(likelihoods)
 
+    @property
+    def gammas(self) -> list[tuple[float, float]]:
+        """The shape and rate of the prior on the count of each background that is not fixed."""
+        return [part.gamma for part in self.backgrounds if part.fixed is None]
+
     def efficiencies(self, efficiency: Array | None) -> Array:
         """Return the components' selection, from draws of the pieces'; None gives the nominal."""
         return self.efficiency if efficiency is None else efficiency @ self._weights

@@ -108,8 +108,7 @@ class PopulationModel:
         self.bins, self.basis, self.selection = data.bins, data.basis, data.selection
         self.layout = layout = Layout(data)
         self.term = likelihood_term(data, layout.design)
-        self._gammas = [part.gamma for part in layout.backgrounds if part.fixed is None]
-        self._background_prior = BoundGamma(*np.array(self._gammas).T) if self._gammas else None
+        self._background_prior = BoundGamma(*np.array(layout.gammas).T) if layout.gammas else None
         preview = Preview(self.term, layout, self.basis.areas)
         self.support = Support(self.basis, layout.active, layout.efficiency, preview)
         self.bound_prior = self.prior._bind(self.support)

@@ -49,11 +49,9 @@ class Variations:
         stacked = []
         for field, none in enumerate(self._change("", ())):
             up = np.reshape([change[field] for change in ups], (len(ups), *none.shape))
-            down = [-u if d is None else d[field] for u, d in zip(up, downs, strict=True)]
-            stacked.append(
-                np.concatenate([up - np.reshape(down, up.shape), up + np.reshape(down, up.shape)])
-                / 2
-            )
+            mirrored = [-u if d is None else d[field] for u, d in zip(up, downs, strict=True)]
+            down = np.reshape(mirrored, up.shape)
+            stacked.append(np.concatenate([up - down, up + down]) / 2)
         return Change(*stacked)
 
     def nominal(self, mode: str) -> Array:

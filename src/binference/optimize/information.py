@@ -32,7 +32,7 @@ def missing_fraction(model: PopulationModel, rates: Array) -> float:
     if prior.kind == "fractions":
         odds = layout.efficiency.max() / layout.efficiency - 1
         missed[own] = found * odds * rates[own] / (rates[own].sum() + 1e-300)
-    shapes = [part.gamma[0] for part in layout.backgrounds if part.fixed is None]
+    shapes = [shape for shape, _ in layout.gammas]
     complete = counts + missed + np.append(prior.exponents, shapes)
     scale = complete**-0.5
     # Fractions ignore the number of missed objects, so its variance is projected away.

@@ -156,8 +156,7 @@ def objective(model: PopulationModel, space: str | None) -> Objective:
     """
     layout, prior = model.layout, model.bound_prior
     size, in_logs = layout.size, space == "unconstrained"
-    gammas = [part.gamma for part in layout.backgrounds if part.fixed is None]
-    shapes, drag = np.array([(float(not in_logs), 0.0)] * size + gammas).T.copy()
+    shapes, drag = np.array([(float(not in_logs), 0.0)] * size + layout.gammas).T.copy()
     own_drag = None if space is None else _drag(prior, model.term.total / layout.efficiency)
     if own_drag is not None:
         shapes[:size], drag[:size] = prior.exponents, own_drag / layout.efficiency  # type: ignore[attr-defined]

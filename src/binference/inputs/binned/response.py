@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from math import prod
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from binference._checks import as_choice, as_float, frozen, refuse
-from binference._labels import axis_labels
+from binference._checks import as_choice, frozen, refuse
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
-from binference.bins.per_bin import bin_order
+from binference.bins.overlap import overlap
+from binference.inputs.binned.matrix import read_matrix
 from binference.inputs.binned.migration import guard_columns, missing_labels, tally_events
 from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.selection import SCALES, Factor, Selection
-from binference.inputs.tables.frames import check_frame
 
-COLUMN_ROUNDING = 1e-3  # by how much a column of printed probabilities may exceed one
 EDGE_ROUNDING = 1e-6  # the share of a bin that single-precision edges may miss
 
 
@@ -100,31 +96,7 @@ class Response:
         array([0.9, 0.5])
         """
         as_choice(scale, "scale", SCALES)
-        check_frame(matrix, "matrix", None if bins is None else Basis.coerce(bins).cells)
-        values = _read_matrix(matrix)
-        if values.ndim != 2 and (bins is None or measured_bins is None):
-            raise ValueError(
-                f"matrix has shape {values.shape}, so it needs bins and measured_bins."
-            )
-        basis = Basis.coerce(_categories(matrix, values, 1) if bins is None else bins)
-        if measured_bins is None:
-            measured_bins = _categories(matrix, values, 0)
-        if basis.order:
-            raise ValueError(
-                "bins has order 1, but a matrix does not say how the response varies within a "
-                "bin. Use order 0, or Response.from_events."
-            )
-        values = _flatten(values, measured_bins, basis.cells, flow)
-        rows = _positions(matrix, values, 0, measured_bins, flow)
-        columns = _positions(matrix, values, 1, basis.cells, flow)
-        kept = values[rows]
-        guards = {}
-        if flow and basis.cells.ordered:
-            sides = _flow_sides(basis.cells)
-            guards = guard_columns(sides, kept * sides.any(axis=1))
-        kept = kept[:, columns]
-        if scale == "probability":
-            kept = _as_probabilities(kept, basis.cells)
+        kept, basis, measured_bins, guards = read_matrix(matrix, bins, measured_bins, scale, flow)
         return cls(kept, basis, measured_bins, scale, guards=guards)
 
     @classmethod
@@ -256,7 +228,7 @@ class Response:
             raise ValueError("This response was tallied. Call from_events with the new bins.")
         if basis.order or not (old.ordered and new.ordered and old.ndim == new.ndim):
             raise ValueError("rebin needs old and new bins on the same ordered axes, of order 0.")
-        shares = _overlap(old, new)
+        shares = overlap(old, new)
         refuse_bins(
             shares.sum(axis=0) < 1 - EDGE_ROUNDING,
             new,
@@ -264,7 +236,7 @@ class Response:
             f"Keep them within {old!r}.",
         )
         guards = dict(self.guards)
-        beyond = 1 - _overlap(new, old).sum(axis=0)
+        beyond = 1 - overlap(new, old).sum(axis=0)
         beyond = np.where(beyond > EDGE_ROUNDING, beyond * old.widths, 0)
         for name, template in guard_columns(_nearest_side(old, new), self.matrix * beyond).items():
             guards[f"near {name}" if name in guards else name] = template
@@ -275,24 +247,6 @@ class Response:
         return f"Response({self.measured_bins.K} measured by {self.bins.K} true bins, {kind})"
 
 
-def _active(bins: Bins) -> Array:
-    """Return each bin's place in the flattened grid."""
-    return np.ravel_multi_index(bins.axis_index, bins.shape)
-
-
-def _overlap(parts: Bins, whole: Bins) -> Matrix:
-    """Return the share of each bin of `whole`, in its measure, that lies in each of `parts`."""
-    axes = []
-    for inner, outer, measure in zip(parts.edges, whole.edges, whole.measures, strict=True):
-        cuts = np.union1d(inner, outer)
-        low, high = max(inner.min(), outer.min()), min(inner.max(), outer.max())
-        cuts = cuts[(cuts >= low) & (cuts <= high)]
-        row, column = (np.digitize((cuts[1:] + cuts[:-1]) / 2, e) - 1 for e in (inner, outer))
-        share = np.abs(np.diff(measure.forward(cuts)) / np.diff(measure.forward(outer))[column])
-        axes.append(sparse.csr_array((share, (row, column)), (inner.size - 1, outer.size - 1)))
-    return sparse.csr_array(reduce(sparse.kron, axes))[_active(parts)][:, _active(whole)]
-
-
 def _nearest_side(old: Bins, new: Bins) -> Array:
     """Return on which side of the range of `new` each bin of `old` sticks out, on each axis."""
     sides = []
@@ -300,81 +254,3 @@ def _nearest_side(old: Bins, new: Bins) -> Array:
         ends = np.stack([edges[index], edges[index + 1]])
         sides.append((ends.max(axis=0) > limits.max()) * 1 - (ends.min(axis=0) < limits.min()))
     return np.column_stack(sides)
-
-
-def _read_matrix(matrix: Any) -> Matrix:
-    """Convert `matrix` to float64, dense or CSR, and check its entries."""
-    if sparse.issparse(matrix):
-        values = sparse.csr_array(matrix, dtype=np.float64, copy=True)
-        values.sum_duplicates()
-        entries = values.data
-    else:
-        values = entries = as_float(matrix, "matrix")
-    bad = ~np.isfinite(entries) | (entries < 0)
-    refuse(bad, entries, "matrix is negative or not finite", "Use 0 where nothing migrates.")
-    return values
-
-
-def _categories(matrix: Any, values: Matrix, axis: int) -> Bins:
-    labels = axis_labels(matrix, axis)
-    return Bins.categories(values.shape[axis] if labels is None else labels)
-
-
-def _grid_shape(bins: Bins, flow: bool) -> tuple[int, ...]:
-    return tuple(size + 2 * (flow and bins.ordered) for size in bins.shape)
-
-
-def _flatten(values: Matrix, measured_bins: Bins, cells: Bins, flow: bool) -> Matrix:
-    """Check the shape of a matrix, and give it one measured and one true axis."""
-    measured, true = _grid_shape(measured_bins, flow), _grid_shape(cells, flow)
-    if values.shape in (measured + true, (prod(measured), *true), (*measured, prod(true))):
-        return values.reshape(prod(measured), prod(true))
-    rows = (prod(measured), prod(measured) if flow else measured_bins.K)
-    columns = (prod(true), prod(true) if flow else cells.K)
-    if values.ndim == 2 and values.shape[0] in rows and values.shape[1] in columns:
-        return values
-    if values.shape in (true + measured, (cells.K, measured_bins.K)) or values.shape[0] in columns:
-        hint = "It may be transposed: the measured axis comes first."
-    elif values.shape[-1] == true[-1] + 2:
-        hint = "If it includes under- and overflow bins, pass flow=True."
-    else:
-        hint = "To change the true bins, give the matrix its own and call rebin."
-    raise ValueError(
-        f"matrix has shape {values.shape}, but the bins need {measured + true}. {hint}"
-    )
-
-
-def _positions(matrix: Any, values: Matrix, axis: int, bins: Bins, flow: bool) -> Array:
-    """Return where each of `bins` is along one axis of the flattened matrix."""
-    labels = axis_labels(matrix, axis) if np.ndim(matrix) == 2 else None
-    if labels is not None and len(labels) == bins.K:
-        return bin_order(bins, labels, f"matrix's {('row', 'column')[axis]} index")
-    if values.shape[axis] == bins.K:
-        return np.arange(bins.K)
-    if flow and bins.ordered:
-        return np.flatnonzero(~_flow_sides(bins).any(axis=1))[_active(bins)]
-    return _active(bins)
-
-
-def _flow_sides(bins: Bins) -> Array:
-    """Return the side of each cell of the grid with flow bins, as `guard_columns` takes them."""
-    axes = [
-        np.r_[-1, np.zeros(edges.size - 1, int), 1] * (1 if edges[-1] > edges[0] else -1)
-        for edges in bins.edges
-    ]
-    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, bins.ndim)
-
-
-def _as_probabilities(matrix: Matrix, cells: Bins) -> Matrix:
-    """Refuse columns that sum to more than one, and remove any excess that is only rounding."""
-    sums = matrix.sum(axis=0)
-    refuse_bins(
-        sums > 1 + COLUMN_ROUNDING,
-        cells,
-        f"matrix has true columns that sum to more than 1, up to {sums.max():.6g},",
-        "If it holds event counts, divide each column by the number of events generated in that "
-        "true bin. If it is transposed, pass matrix.T: rows are measured bins. For an effective "
-        "area or exposure, pass scale='exposure'.",
-    )
-    scaled = matrix * (1 / np.maximum(sums, 1))
-    return scaled.tocsr() if sparse.issparse(scaled) else scaled
