@@ -94,6 +94,13 @@ def test_long_seeds_and_spawned_streams_keep_apart(tmp_path):
     assert np.array_equal(Gibbs(MODEL, 2, n_warmup=0, rng=1 << 101).run(2).samples, draws[1])
 
 
+def test_infer_tells_long_seeds_and_reordered_labels_apart(tmp_path):
+    options = {"method": "gibbs", "n_warmup": 0, "keep_labels": 0, "checkpoint": tmp_path}
+    for rows, seed in [(ROWS, 1 << 100), (ROWS, 1 << 101), (ROWS[::-1], 1 << 101)]:
+        infer(Likelihoods(rows), Dirichlet(1), n_samples=2, check=False, rng=seed, **options)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
 def test_after_another_warm_up_the_draws_stay_and_the_state_goes(tmp_path, monkeypatch):
     first = HMC(MODEL, 4, rng=1, checkpoint=tmp_path).run(3)
     monkeypatch.setattr(driver, "digest", lambda state: "another processor")

@@ -28,6 +28,7 @@ from binference.priors import PopulationPrior
 from binference.priors.base import as_positive
 from binference.results.checks import TARGET_ESS
 from binference.samplers import HMC, NUTS, Gibbs
+from binference.samplers.checkpoint import as_generator
 from binference.samplers.registry import ENGINES, register
 
 register(HMC)
@@ -179,7 +180,7 @@ def infer(
 
 def _generator(rng: Seed) -> np.random.Generator:
     try:
-        return np.random.default_rng(rng)
+        return as_generator(rng)
     except (TypeError, ValueError):
         raise ValueError(
             f"rng must be a non-negative integer or a numpy.random.Generator, not {rng!r:.60}."

@@ -5,14 +5,13 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-import numpy as np
-
 from binference._types import Seed
 from binference.errors import BinferenceWarning, warn
 from binference.inference.call import infer
 from binference.inputs import Likelihoods
 from binference.priors import PopulationPrior
 from binference.results.objects.subsets import read_subsets
+from binference.samplers.checkpoint import as_generator
 
 _MODEL_OPTIONS = ("selection", "selection_mode", "systematics", "fix_inputs", "rng")
 
@@ -67,7 +66,7 @@ def infer_groups(
     if background is not None:
         data = data.with_background(background)
     subsets = read_subsets(groups, data)
-    streams = np.random.default_rng(rng).spawn(len(subsets))
+    streams = as_generator(rng).spawn(len(subsets))
     return {
         label: _fit(label, data.subset(positions), prior, options | {"rng": stream})
         for (label, positions), stream in zip(subsets.items(), streams, strict=True)

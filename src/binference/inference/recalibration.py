@@ -20,6 +20,7 @@ from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.rates import BoundGamma
 from binference.priors.simplex import log_sum
 from binference.results import PopulationResult
+from binference.results.pooled import PooledResult
 from binference.rows.passes import dense
 from binference.rows.store import Block
 
@@ -49,6 +50,8 @@ def with_recalibration(result: Any) -> Any:
     logs = logs + np.log(np.minimum((moved + _FEW) / (nominal + _FEW), 1))
     with np.errstate(divide="ignore"):
         logs = np.logaddexp(logs, np.log(np.maximum(moved - nominal, 0)))
+    if isinstance(result, PooledResult):
+        result._parts = tuple(map(with_recalibration, result._parts))
     return result._moved(model, logs, _NOTE, recalibration=True)
 
 

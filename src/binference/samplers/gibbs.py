@@ -16,7 +16,7 @@ from binference.model import PopulationModel
 from binference.results.checks import TARGET_ESS
 from binference.samplers.driver import MAX_STORED
 from binference.samplers.progress import count
-from binference.samplers.sampler import Draw, Sampler
+from binference.samplers.sampler import MANY_BINS, Draw, Sampler
 from binference.samplers.sweep import Chains, Imputed, Sweep
 
 _WINDOW = 32  # the draws from which warm-up judges the autocorrelation time
@@ -37,7 +37,7 @@ class Gibbs(Sampler):
     ----------
     model : PopulationModel
     n_chains : int, optional
-        By default 16, or 8 for a large catalogue.
+        By default 16, or 8 for a large catalogue, or 4 for very many bins.
     n_warmup : int, optional
         The sweeps to discard. By default, warm-up lasts 15 autocorrelation times or more.
     thin : int, optional
@@ -112,7 +112,8 @@ class Gibbs(Sampler):
     def _default_chains(self) -> int:
         # R-hat needs some 200 autocorrelation times of every chain, so more chains pay only while
         # they share the fixed costs of a sweep. Each also draws a whole tallied response.
-        if self.model.inputs is not None and self.model.inputs.n_cells > 2000:
+        cells = 0 if self.model.inputs is None else self.model.inputs.n_cells
+        if cells > 2000 or self.model.bins.K >= MANY_BINS:
             return 4
         return 16 if self.model.term.cost < 1e6 else 8
 
@@ -121,7 +122,12 @@ class Gibbs(Sampler):
         return super()._draw_size() + labels + self.keep_counts * self.model.bins.K
 
     def _identity(self) -> list[Any]:
-        return [*super()._identity(), self._followed]
+        identity = [*super()._identity(), self._followed]
+        if self._followed is None:
+            return identity
+        # The same objects in another order have the same posterior, but other labels.
+        rows = self.model.term.rows.take(self._followed)
+        return [*identity, rows.values @ np.sqrt(np.arange(1.0, 1 + rows.width))]
 
     def _budget(self, target_ess: float) -> int:
         sweeps = _MAX_SWEEPS * max(1.0, target_ess / TARGET_ESS)
@@ -156,7 +162,9 @@ class Gibbs(Sampler):
                 chains, (log_rates, _, nuisances, _) = kernel.step(chains, rng)
                 fractions = layout.log_fractions(log_rates, nuisances.get("efficiency"))
                 records.append(np.hstack([fractions, log_rates[:, layout.size :]]))
-            worst = ess(np.stack(records[skipped:], axis=1)).min()
+            figures = ess(np.stack(records[skipped:], axis=1))
+            # Among thousands of estimates from so short a window, the very least are only unlucky.
+            worst = np.sort(figures)[len(figures) // 500]
             time = float(self.n_chains * length / worst)
             if time <= _LONGEST_TIME or stride >= _MAX_THIN:
                 return chains, stride, stride * time

@@ -92,7 +92,7 @@ class SurrogateSampler(Sampler):
     def _default_chains(self) -> int:
         term = self.model.term
         gradient = surrogate_cost(term, surrogate_size(term)) + 2 * min(self.model.ndim, 1200) ** 2
-        if term.cost > max(5e6, 50 * gradient):
+        if term.rows.lazy or term.cost > max(5e6, 50 * gradient):
             return 64  # the exact pass is bound by memory, and a wide batch shares its cost
         # R-hat needs about 100 draws of every chain, so more chains pay only while Python's
         # overhead outweighs their arithmetic.
