@@ -30,6 +30,7 @@ default_role = "py:obj"
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
+nb_merge_streams = True
 nb_execution_timeout = 600
 nb_execution_raise_on_error = True
 suppress_warnings = ["myst-nb.lexer"]  # a notebook names its language only once it has run
@@ -44,6 +45,8 @@ toc_object_entries_show_parents = "hide"
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_copy_source = False
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
 html_additional_pages = {"index": "redirect.html"}
 html_theme_options = {"header_links_before_dropdown": 7, "show_toc_level": 2}
 html_sidebars = {"README": [], "docs/theory": []}
