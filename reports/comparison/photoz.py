@@ -110,6 +110,7 @@ def _methods(trial: Trial) -> dict[str, Callable]:
         OURS: _from_pdfs,
         "RAIL stacking": partial(_rail, NaiveStackSummarizer, len(NODES) - 1),
         "RAIL variational": partial(_rail, VarInfStackSummarizer, len(NODES)),
+        f"RAIL variational, {FINE.K + 1} nodes": partial(_rail, VarInfStackSummarizer, FINE.K + 1),
     }
     if trial.calibration is not None:
         methods |= {TALLIED: _from_modes, "The calibration set's own n(z)": _calibration_alone}
@@ -135,8 +136,9 @@ def _rail(stage: Any, nzbins: int, trial: Trial, seed: int) -> np.ndarray:
     options = {"nzbins": nzbins, "n_samples": DRAWS, "seed": seed, "output_mode": "return"}
     with redirect_stdout(io.StringIO()):
         draws = stage.make_stage(name="peer", **options).summarize(trial.pdfs)["output"].data
-    below = integrate.cumulative_trapezoid(draws.objdata["yvals"], NODES, initial=0)
-    masses = np.diff(below[:, np.searchsorted(NODES, trial.bins.edges[0] - 1e-9)])
+    nodes = np.ravel(draws.metadata["xvals"])
+    below = integrate.cumulative_trapezoid(draws.objdata["yvals"], nodes, initial=0)
+    masses = np.diff(below[:, np.searchsorted(nodes, trial.bins.edges[0] - 1e-9)])
     return masses / masses.sum(axis=1, keepdims=True)
 
 
@@ -169,7 +171,9 @@ Each run draws {OBJECTS:,} galaxies with replacement from a simulated population
 whose true histogram is the target. binference runs `infer(from_qp(...))` with the PDFs' prior, on
 {FINE.K} bins up to z = 3. RAIL's `NaiveStackSummarizer` and `VarInfStackSummarizer` run on
 {len(NODES)} nodes with {DRAWS} draws, and take no prior of the PDFs. The variational one has a
-Dirichlet prior of one galaxy at each node, which matters less in a larger catalogue.
+Dirichlet prior of one galaxy at each node, which matters less in a larger catalogue. So it also
+runs on the {FINE.K + 1} edges of binference's bins, where that prior is weaker but it samples each
+PDF more coarsely. Stacking's intervals are from its bootstrap.
 
 | Column | Meaning |
 | --- | --- |
@@ -188,7 +192,7 @@ CASES = {
     f"on {COARSE.K} wider bins. Each run sets half of the 1,500 galaxies aside as a calibration "
     "set, and draws its catalogue from the others, favouring z near 0.9 so that the two differ. "
     "The tallied response uses only the modes of the PDFs, and the true redshifts of the "
-    "calibration set, which the first three methods do not see.",
+    "calibration set, which the methods that read the PDFs do not see.",
 }
 HEADER = ["Method", "Distance", "Mean z", "Bins held", "Mean held", "Seconds", "Trouble"]
 

@@ -105,13 +105,14 @@ def section(figures: dict) -> str:
 
 `BinferenceQuantifier` runs with its defaults: it fits the recalibrated probabilities, and includes
 the noise of the labels. QuaPy {release}'s EMQ runs as it is, and with bias-corrected temperature
-scaling. Its intervals are from `AggregativeBootstrap` with {RESAMPLES} resamples of the objects;
-QuaPy's default of 500 takes five times as long. All get the same
-probabilities, so no time includes a classifier.
+scaling. Its intervals are from `AggregativeBootstrap` with {RESAMPLES} resamples of the objects,
+where QuaPy's default is 500. They leave out the noise of the labels, since in QuaPy 0.2.3
+resampling those (`n_train_samples`) raises an error. All get the same probabilities, so no time
+includes a classifier.
 
 The first three cases are {runs} mocks each of four overlapping Gaussian classes, with equal shares
 among the labels, and true prevalences that are uniform on the simplex. The calibrated classifier
-is the exact one, which is EMQ's best case; the overconfident one has three times its logits. The
+is the exact one, as plain EMQ assumes; the overconfident one has three times its logits. The
 last case is one sample of the UCI digits (E. Alpaydin) from which one class is absent, and its
 truth is the sample's own shares. Coverage is class by class, and ± is the standard error over the
 mocks. The lines under a table compare means, whatever their errors.

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from agreement import limit
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from binference import Background, Bins, Likelihoods, Response, infer, interop
+from binference.convergence import mcse
 
 TRUE, MEASURED = Bins([0, 1, 2.5, 4]), Bins.linear(0, 4, 5)
 
@@ -200,6 +202,29 @@ def test_refusals_name_their_cause(hist):
             call()
     with pytest.raises(TypeError, match="must be a histogram"):
         interop.from_hist([1, 2], response)
+
+
+@pytest.mark.parametrize("storage", ["weight", "double"])
+def test_weighted_data_never_pass_for_poisson_counts(hist, storage):
+    counts = hist.Hist(hist.axis.Regular(1, 0, 1), storage=storage).fill([0.5] * 3, weight=7.5)
+    response = Response.from_matrix([[1]], Bins([0, 1]), Bins([0, 1]))
+    with pytest.raises(ValueError, match="counts was weighted"):
+        interop.from_hist(counts, response, fractional_weights=True)
+
+
+def test_effective_counts_give_the_covariance_of_the_weighted_sums(rng):
+    matrix, scales = np.array([[0.7, 0.2], [0.1, 0.6]]), np.array([20, 0.5])
+    sums = matrix @ [50_000.5, 30_000]
+    exposure = Response.from_matrix(matrix / scales[:, None], scale="exposure")
+    lk = Likelihoods.from_binned(exposure, sums / scales, fractional_weights=True)
+    rates, inverse = infer(lk, rng=rng).rates, np.linalg.inv(matrix)
+
+    def worst(variances):
+        offsets = (rates - inverse @ sums) / np.sqrt(inverse**2 @ variances)
+        moments = np.hstack([offsets, offsets**2 - 1])[None]
+        return np.max(np.abs(moments.mean(axis=(0, 1))) / mcse(moments))
+
+    assert worst(sums * scales) < limit(4) < worst(sums)
 
 
 def test_the_spectrum_and_covariance_survive_a_root_file(need, hist, tmp_path, rng):

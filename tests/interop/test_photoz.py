@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from binference import Basis, BinferenceWarning, Bins, Likelihoods, infer, interop
+from binference import Basis, BinferenceWarning, Bins, Likelihoods, PopulationModel, infer, interop
 
 GRID = np.linspace(0, 3, 601)
 BINS = Bins.linear(0.5, 2.5, 7)
 MEANS, STDS = np.array([0.6, 1.5, 2.3]), np.array([0.1, 0.3, 0.15])
 PRIOR = stats.norm(1.2, 1.0)
-LABELS = ["DP1: 2", "z < 1 'é'\n/ END", "x" * 90 + "&"]
+LABELS = ["DP1: 2", "z < 1 'é'\n/ END ", "x" * 90 + "&"]
 TYPES = ["interp", "hist", "quant", "mixmod", "norm"]
 
 
@@ -125,6 +125,35 @@ def test_a_population_past_the_bins_gets_guard_cells(qp, form, lazy, rng):
     assert infer(data, method="map", corrections=False).rho[-1] > 0.7
 
 
+def posteriors(qp, measured, floor=0.0):
+    """Return clipped PDFs under a prior that is tiny beyond z = 2, and that prior."""
+    z = GRID[::10]
+    prior = stats.norm.pdf(z, 0.6, 0.4)
+    pdfs = prior * stats.norm.pdf(z, measured[:, None], 0.3)
+    pdfs = np.maximum(pdfs / np.trapezoid(pdfs, z)[:, None], floor)
+    return qp.interp.create_ensemble(z, pdfs), qp.interp.create_ensemble(z, prior)
+
+
+@pytest.mark.parametrize("lazy", [None, True])
+def test_clipping_that_a_tiny_prior_amplifies_is_refused(qp, lazy, rng):
+    measured, bins = rng.normal(rng.uniform(0, 1.5, 1000), 0.3), Bins.linear(0, 3, 6)
+    exact, prior = posteriors(qp, measured)
+    assert infer(interop.from_qp(exact, bins, interim=prior), method="map").rho[-1] < 0.02
+    clipped = interop.from_qp(posteriors(qp, measured, 1e-3)[0], bins, interim=prior, lazy=lazy)
+    assert infer(clipped, method="map", corrections=False).rho[-1] > 0.9
+    with pytest.raises(ValueError, match="rounded or clipped"):
+        infer(clipped, method="map")
+
+
+def test_clipping_beyond_the_bins_is_no_population(qp, rng):
+    measured, bins = rng.normal(rng.uniform(0, 1.5, 1000), 0.3), Bins.linear(0, 1.5, 3)
+    exact, clipped = (
+        infer(interop.from_qp(pdfs, bins, interim=prior), method="map").rho
+        for pdfs, prior in (posteriors(qp, measured, floor) for floor in (0, 1e-3))
+    )
+    assert_allclose(clipped, exact, atol=0.02)
+
+
 @pytest.mark.parametrize(
     "name", ["output_BPZ_lite.hdf5", "mixmod_100.hdf5", "CFHTLens_sample.P.npy"]
 )
@@ -178,6 +207,29 @@ def test_parts_of_one_fit_stay_joint_and_separate_fits_do_not(qp, fit):
     assert abs(np.corrcoef(means[0], means[2])[0, 1]) < 4 / np.sqrt(300)
 
 
+@pytest.mark.parametrize(("order", "resolution"), [(0, 3), (1, 1), (1, 2)])
+def test_rows_follow_the_shape_within_unequal_falling_bins(need, qp, order, resolution, rng):
+    need("sacc")
+    basis = Basis(Bins([4, 3, 1, 0], mask=[False, True, True]), order, resolution)
+    model = PopulationModel(Likelihoods.from_gaussian([1.0], 0.5, basis))
+    result = interop.from_unconstrained(model, rng.normal(size=(30, model.ndim)))
+    centres = np.bincount(basis.piece_component, basis.piece_weight * basis.average(lambda z: z))
+    means = result.component_draws @ centres
+    ensemble = interop.to_qp(result, resolution=300)
+    edges = ensemble.metadata["bins"]
+    assert_allclose(ensemble.objdata["pdfs"] @ np.diff(edges**2) / 2, means, atol=1e-4)
+    assert np.abs(result.samples @ basis.bins.centers - means).max() > 0.05
+    data = interop.to_sacc(result, resolution=300)
+    z, root = data.tracers["source_0"].z, data.tracer_uncertainties["source_nz"]
+    shifts = np.trapezoid(z * np.transpose(root.linear_transformation), z)
+    assert np.linalg.norm(shifts) == pytest.approx(means.std(ddof=1), rel=0.01)
+
+
+def test_a_density_is_not_taken_for_a_mass(qp, fit):
+    with pytest.raises(ValueError, match="which"):
+        interop.to_qp(fit[0], which="density")
+
+
 def test_falling_masked_bins_are_written_rising(qp):
     bins = Bins([4, 2, 1, 0], mask=[True, False, True])
     assert_allclose(interop.to_qp([[1, 3]], bins).objdata["pdfs"], [0.75, 0, 0.125])
@@ -220,7 +272,7 @@ def test_sacc_reads_the_means_and_their_covariance_back(need, fit, uncertainty, 
 def test_twopoint_reads_each_joint_realisation_back(need, fit, tmp_path):
     fits, twopoint, path = need("astropy.io.fits"), need("twopoint"), tmp_path / "nz.fits"
     counts = fit[1]
-    interop.to_cosmosis(counts, path, BINS, n_draws=40)
+    interop.to_cosmosis(counts, BINS, n_draws=40).writeto(path)
     with fits.open(path) as file:
         names = [extension.header["EXTNAME"] for extension in file[1:]]
         kernels = [twopoint.NumberDensity.from_fits(extension) for extension in file[1:]]
@@ -230,11 +282,7 @@ def test_twopoint_reads_each_joint_realisation_back(need, fit, tmp_path):
     assert names == ["nz_source", *(f"nz_source_realisation_{i}" for i in range(40))]
     assert_allclose(found[1:].T, mean_redshifts(counts))
     assert_allclose(found[0], mean_redshifts(counts).mean(axis=1))
-    before = path.read_bytes()
-    with pytest.raises(OSError, match="already exists"):
-        interop.to_cosmosis(counts, path, BINS)
-    assert path.read_bytes() == before
-    assert len(interop.to_cosmosis(counts, path, BINS, overwrite=True)) == 2 + 36
+    assert len(interop.to_cosmosis(counts, BINS)) == 2 + 36
 
 
 def test_the_rail_stage_recovers_the_flexzboost_redshifts(need, qp, data, tmp_path, monkeypatch):

@@ -17,14 +17,12 @@ _REALISATIONS = 400
 
 def to_cosmosis(
     draws: Any,
-    path: Any = None,
     bins: Bins | None = None,
     *,
     name: str = "source",
     n_draws: int | None = None,
     resolution: int | None = None,
     which: str = "fractions",
-    overwrite: bool = False,
 ) -> Any:
     """Make the mean n(z) for ``load_nz_fits``, and realisations for ``nz_multirank``.
 
@@ -32,8 +30,6 @@ def to_cosmosis(
     ----------
     draws, bins, which
         As for `to_qp`.
-    path : str or Path, optional
-        The file to write.
     name : str
         The mean is in the extension ``nz_{name}``, and each joint draw in
         ``nz_{name}_realisation_{i}``. The key ``LABEL_t`` names the column ``BINt``.
@@ -42,12 +38,17 @@ def to_cosmosis(
         is the largest square, up to 400.
     resolution : int, optional
         The rows in each bin. By default there are at least 200 in all.
-    overwrite : bool
-        Whether to replace a file at `path`.
 
     Returns
     -------
     astropy.io.fits.HDUList
+        Save it with ``writeto(path)``.
+
+    Examples
+    --------
+    >>> file = to_cosmosis([[8, 2], [9, 1], [7, 3], [8, 2]], Bins([0, 1, 2]), resolution=1)
+    >>> file["nz_source"].data["BIN1"].round(2), len(file[2:])
+    (array([0.8, 0.2, 0. ]), 4)
     """
     fits, every = require("astropy.io.fits", "cosmosis"), Tomography.read(draws, bins, None, which)
     if n_draws is None:
@@ -60,8 +61,6 @@ def to_cosmosis(
     file.extend([_extension(fits, *both, edges) for both in zip(names, tables, strict=True)])
     for t, label in enumerate(every.labels, 1):
         file[1].header[f"LABEL_{t}" if t < 100 else f"HIERARCH LABEL_{t}"] = header_text(label)
-    if path is not None:
-        file.writeto(path, overwrite=overwrite)
     return file
 
 

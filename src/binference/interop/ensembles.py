@@ -34,7 +34,7 @@ _TYPES = {
     "mixmod": (None, ("means", "stds", "weights")),
     "norm": (None, ("loc", "scale")),
 }
-_SAMPLE = 4096  # objects by which the mass beyond the bins is judged
+_SAMPLE = 4096  # objects by which the rounding, and the mass beyond the bins, are judged
 _UNKNOWN_SHARE, _UNKNOWN_OBJECTS = 0.01, 3.0
 
 
@@ -73,6 +73,14 @@ def from_qp(
     Returns
     -------
     Likelihoods
+
+    Examples
+    --------
+    >>> import qp
+    >>> pdfs = qp.hist.create_ensemble(np.arange(3.0), np.array([[0.8, 0.2], [0.5, 0.5]]))
+    >>> from_qp(pdfs, Bins([0, 1, 2]), interim=[0.8, 0.2]).toarray()  # the first is the prior
+    array([[1.  , 1.  ],
+           [0.25, 1.  ]])
     """
     basis = as_grid(bins)
     if basis.bins.ndim != 1:
@@ -83,7 +91,9 @@ def from_qp(
     divisor = Divisor.read(kind, _prior(interim), interim_representation, basis.bins, n, ids)
     if lazy and divisor.per_object:
         raise ValueError("lazy=True needs one interim prior for all objects. Leave out lazy.")
-    make = partial(_source, name, shared, basis.bins)
+    tabulated = name in ("interp", "hist") and divisor.prior is not None and not divisor.per_object
+    floor = Tabulated(shared, name == "interp").floor(columns[0][:_SAMPLE]) if tabulated else 0.0
+    make = partial(_source, name, shared, basis.bins, floor)
     if not divisor.per_object and stays_lazy(columns[0], lazy, width + basis.n_pieces, True):
         pieces = (PerObject(readable(column)) for column in columns)
         source: Any = LazySource(Recipe(n, width + basis.n_pieces).then(make, divisor, *pieces))
@@ -96,7 +106,12 @@ def from_qp(
 
 
 def to_qp(
-    draws: Any, bins: Bins | None = None, *, n_draws: int | None = None, which: str = "fractions"
+    draws: Any,
+    bins: Bins | None = None,
+    *,
+    n_draws: int | None = None,
+    resolution: int = 1,
+    which: str = "fractions",
 ) -> Any:
     """Return draws of n(z) as a ``hist`` Ensemble, ordered by tomographic bin and then by draw.
 
@@ -108,17 +123,26 @@ def to_qp(
         The bins of arrays, which hold counts or fractions. A result has its own.
     n_draws : int, optional
         How many evenly spaced draws to take; by default all.
-    which : str
-        The quantity to take from a result, such as "selected" for the detected population.
+    resolution : int
+        The parts to split each bin into, which follow the shape that was fitted within it.
+    which : {"fractions", "rates", "selected"}
+        The quantity to take from a result; "selected" is the detected population.
 
     Returns
     -------
     qp.Ensemble
         Its ``ancil`` holds ``bin_idx`` and ``i_realization``, both from 0 as in RAIL, the bin's
         ``label``, and the ``total`` that the draw had before it was normalised.
+
+    Examples
+    --------
+    >>> ensemble = to_qp([[8, 2], [18, 2]], Bins([0, 1, 3]))
+    >>> ensemble.objdata["pdfs"], ensemble.ancil["total"]
+    (array([[0.8 , 0.1 ],
+           [0.9 , 0.05]]), array([10., 20.]))
     """
     qp, read = require("qp", "qp"), Tomography.read(draws, bins, n_draws, which)
-    edges, densities = read.densities(1)
+    edges, densities = read.densities(resolution)
     group, draw = np.indices(read.totals.shape).reshape(2, -1)
     ancil = {
         "bin_idx": group,
@@ -157,11 +181,13 @@ def _read(ensemble: Any, argument: str) -> tuple[str, Array, list[Any]]:
     return name, shared, [data[k] if np.ndim(data[k]) == 2 else np.atleast_2d(data[k]) for k in own]
 
 
-def _source(name: str, shared: Array, bins: Bins, divisor: Divisor, *columns: Array) -> Any:
+def _source(
+    name: str, shared: Array, bins: Bins, floor: float, divisor: Divisor, *columns: Array
+) -> Any:
     if name == "quant":
         return QuantileSource(*checked_quantiles(np.array(columns[0], float), shared), divisor)
     form: Any = Tabulated(shared, name == "interp") if shared.size else Mixture()
-    return PdfSource(form, form.checked(*columns), divisor, bins)
+    return PdfSource(form, form.checked(*columns), divisor, bins, floor)
 
 
 def _prior(interim: Any) -> Any:

@@ -233,14 +233,15 @@ def from_hist(counts: Any, response: Response, **options: Any) -> Likelihoods:
         raise TypeError("response must be a Response: make one with response_from_hist.")
     contents, bins = read(counts, "counts"), response.measured_bins
     values = contents.on(bins, contents.values)
-    if contents.squares is not None and not options.get("fractional_weights"):
-        refuse_bins(
-            ~np.isclose(contents.on(bins, contents.squares), values, rtol=_ROUNDING),
-            bins,
-            "counts was weighted, scaled or subtracted from, since its variance is not its value,",
-            "Pass the raw counts. Put prescales and luminosity in the response, and what you "
-            "subtracted in background_from_hist.",
-        )
+    squares = 0.0 if contents.squares is None else contents.on(bins, contents.squares)
+    refuse_bins(
+        ~np.isclose(squares, values, rtol=_ROUNDING),
+        bins,
+        "counts was weighted, scaled or subtracted from, since its variance is not its value,",
+        "Pass the raw counts: prescales and luminosity belong in the response, and what you "
+        "subtracted in background_from_hist. For expected or effective counts, use "
+        "Likelihoods.from_binned: see 'Weighted data' in the manual.",
+    )
     return Likelihoods.from_binned(response, values, **options)
 
 

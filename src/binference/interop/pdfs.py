@@ -22,6 +22,7 @@ from binference.inputs.continuous.cubature import log_weight
 from binference.inputs.continuous.division import Divisor
 from binference.inputs.interim import WAY_OUT
 from binference.inputs.source import Converted, Weight
+from binference.inputs.tables.interim import _TINY, _resolution
 from binference.rows.build import assemble
 
 _SLIVER = 1e-4  # of a cell: points this near are the same, even on a grid stored in float32
@@ -59,6 +60,11 @@ class Tabulated:
             table /= (table @ weights)[:, None]
         table[~np.isfinite(table.sum(axis=1))] = np.nan
         return table
+
+    def floor(self, values: Array) -> float:
+        """Return the density below which these PDFs were rounded or clipped; 0 if they were not."""
+        table = self.checked(values)
+        return _resolution(table[np.isfinite(table[:, 0])])
 
     def integrator(self, edges: Array) -> Matrix:
         """Return the matrix that takes a table to its masses between the rising `edges`."""
@@ -121,12 +127,16 @@ class Mixture:
 
 @dataclass(frozen=True, eq=False)
 class PdfSource:
-    """A `table` of PDFs of one `form`. The prior must cover them within `bins`."""
+    """A `table` of PDFs of one `form`. The prior must cover them within `bins`.
+
+    A density below `floor` was rounded or clipped.
+    """
 
     form: Tabulated | Mixture
     table: Array
     divisor: Divisor
     bins: Bins
+    floor: float
 
     @property
     def domain(self) -> tuple[float, float]:
@@ -148,6 +158,7 @@ class PdfSource:
         steps = self._steps(basis, weight)
         spread, masses_of = _spread(steps, basis, weight), self.form.masses(steps.edges[0])
         shared = None if self.divisor.per_object else _log_prior(self.divisor, steps)
+        within, unresolved = basis.bins == self.bins, self._unresolved(steps)
         outside, excluded = np.empty((2, len(self.table)))
 
         def chunk(rows: slice) -> tuple[Array, Array]:
@@ -155,6 +166,8 @@ class PdfSource:
             masses = masses if steps.mask is None else masses[:, steps.mask]
             missing = np.isnan(self.table[rows].reshape(len(masses), -1)[:, 0])
             masses[missing] = 0.0
+            if not within:  # a floor over a tiny prior would pass for a population
+                masses[masses < unresolved] = 0.0
             log_prior = _log_prior(self.divisor.subset(rows), steps) if shared is None else shared
             outside[rows] = np.clip(1 - masses.sum(axis=1), 0.0, 1.0)
             excluded[rows] = np.vecdot(masses, log_prior == -np.inf)
@@ -162,15 +175,27 @@ class PdfSource:
             return block @ spread, np.where(missing, np.nan, log_scale)
 
         rows = assemble(len(outside), basis.n_pieces, chunk, row_size=steps.K)
-        if basis.bins == self.bins:  # in guard cells, the likelihood just ends with the prior
+        if within:  # in guard cells, the likelihood just ends with the prior
             refuse(
                 excluded > self.form.tail,
                 None,
                 "interim is zero where the PDF is not, so it cannot be divided out",
                 f"{WAY_OUT}, or remove those bins with Bins(..., mask=...).",
             )
-        extras = {"outside_fraction": outside}, {"constructor": "from_qp"}
-        return self.divisor.finish(Converted(*rows, None, *extras, HINT), basis)
+        meta: dict[str, Any] = {"constructor": "from_qp"}
+        if shared is not None and unresolved.any() and not basis.order:
+            bounds = (unresolved * np.exp(np.minimum(log_reciprocal(shared), 600))) @ spread
+            with np.errstate(divide="ignore"):
+                meta["log_resolution"] = np.log(bounds)
+        converted = Converted(*rows, None, {"outside_fraction": outside}, meta, HINT)
+        return self.divisor.finish(converted, basis)
+
+    def _unresolved(self, steps: Bins) -> Array:
+        """Return the mass under the floor in each step whose prior is tiny, and zero elsewhere."""
+        if not self.floor:
+            return np.zeros(steps.K)
+        own, inner = (_log_prior(self.divisor, b) - np.log(b.volumes) for b in (steps, self.bins))
+        return self.floor * steps.volumes * (own < inner.max() - _TINY)
 
     def _steps(self, basis: Basis, weight: Weight) -> Bins:
         """Return rising steps within the cells, on which the likelihood is taken as flat."""

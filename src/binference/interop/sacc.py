@@ -45,6 +45,13 @@ def to_sacc(
     Returns
     -------
     sacc.Sacc
+
+    Examples
+    --------
+    >>> counts = {"near": [[8, 2], [9, 1]], "far": [[1, 9], [3, 7]]}
+    >>> data = to_sacc(counts, Bins([0, 1, 2]), resolution=1)
+    >>> data.tracers["source_1"].nz, list(data.tracer_uncertainties)
+    (array([0.2, 0.8, 0. ]), ['source_nz'])
     """
     sacc, read = require("sacc", "sacc"), Tomography.read(draws, bins, None, which)
     as_choice(uncertainty, "uncertainty", ("linear", "shift"))
@@ -80,7 +87,7 @@ def _cholesky(values: Array) -> Array:
 
 def _modes(read: Tomography, resolution: int | None) -> Array:
     """Return a square root of the covariance of the densities, with the largest modes first."""
-    coarse, fine = (_offsets(np.hstack(list(read.padded(r)[1]))) for r in (1, resolution))
+    coarse, fine = (_offsets(np.hstack(list(read.padded(r)[1]))) for r in (read.detail, resolution))
     left, sizes, _ = np.linalg.svd(coarse, full_matrices=False)
     modes = fine.T @ left[:, sizes > 1e-10 * sizes[0]]
     # SACC counts parameters per tracer, and reads one column back as a diagonal.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import lcm
 from typing import Any
 
 import numpy as np
 
-from binference._checks import as_count, as_float, first_entries, refuse
+from binference._checks import as_choice, as_count, as_float, first_entries, refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
 from binference.errors import warn
@@ -19,15 +20,21 @@ _ROWS = 200
 
 @dataclass(frozen=True, eq=False)
 class Tomography:
-    """The `labels` of T tomographic bins, and their `counts` of shape (T, draws, K) in `bins`."""
+    """The `labels` of T tomographic bins, and their `counts` of shape (T, draws, K) in `bins`.
+
+    Each has its `shapes`, of shape (draws, K, cells, order + 1): the share of each bin that lies
+    in each piece of the fitted basis.
+    """
 
     labels: list[str]
     counts: Array
     bins: Bins
+    shapes: list[Array]
 
     @classmethod
     def read(cls, draws: Any, bins: Bins | None, n_draws: int | None, which: str) -> Tomography:
         """Read the arguments that the writers share."""
+        as_choice(which, "which", ("fractions", "rates", "selected"))  # a density is no mass
         entries = _entries(draws)
         bins = _common_bins(entries, bins)
         tables = [_table(entry, label, bins, which) for label, entry in entries.items()]
@@ -44,11 +51,18 @@ class Tomography:
             raise ValueError(f"n_draws is {n}, but there are only {available} draws. Make more.")
         # Separate fits with one seed share their random numbers, so each starts elsewhere.
         starts = [fits.index(fit) * n // len(fits) for fit in fits]
-        picked = [
-            table[np.roll(np.arange(n) * len(table) // n, start)]
+        picks = [
+            np.roll(np.arange(n) * len(table) // n, start)
             for table, start in zip(tables, starts, strict=True)
         ]
-        return cls([str(label) for label in entries], np.array(picked), bins)
+        counts = np.array([table[rows] for table, rows in zip(tables, picks, strict=True)])
+        shapes = list(map(_shapes, entries.values(), picks))
+        return cls([str(label) for label in entries], counts, bins, shapes)
+
+    @property
+    def detail(self) -> int:
+        """The number of rows in a bin that determine its whole shape."""
+        return lcm(*(shapes[0, 0].size for shapes in self.shapes))
 
     @property
     def totals(self) -> Array:
@@ -60,8 +74,12 @@ class Tomography:
         default = -(-_ROWS // self.bins.shape[0])
         parts = default if resolution is None else as_count(resolution, "resolution")
         edges = Basis(self.bins, resolution=parts).cells.edges[0]
-        fractions = self.bins.unflatten(self.counts / self.totals[..., None], 0.0)
-        densities = fractions.repeat(parts, axis=-1) / (parts * np.abs(np.diff(edges)))
+        fractions = (self.counts / self.totals[..., None])[..., None]
+        masses = np.array(
+            [f * _split(s, parts) for f, s in zip(fractions, self.shapes, strict=True)]
+        )
+        rows = self.bins.unflatten(masses.swapaxes(2, 3), 0.0).swapaxes(2, 3)
+        densities = rows.reshape(*self.totals.shape, -1) / np.abs(np.diff(edges))
         return (edges, densities) if edges[0] < edges[-1] else (edges[::-1], densities[..., ::-1])
 
     def padded(self, resolution: int | None) -> tuple[Array, Array]:
@@ -76,6 +94,23 @@ class Tomography:
         return edges, np.pad(densities, [(0, 0), (0, 0), (len(before), 1)])
 
 
+def _shapes(entry: Any, picks: Array) -> Array:
+    """Return the shapes of some draws. Arrays and rebinned results are flat in each bin."""
+    if not hasattr(entry, "component_draws") or (basis := entry.model.basis).trivial:
+        return np.ones((1, 1, 1, 1))
+    pieces = entry.component_draws[picks][:, basis.piece_component] * basis.piece_weight + 1e-300
+    pieces = pieces.reshape(len(picks), basis.bins.K, basis.resolution, -1)
+    return pieces / pieces.sum(axis=(2, 3), keepdims=True)
+
+
+def _split(shapes: Array, parts: int) -> Array:
+    """Return the share of each bin that lies in each of its equal `parts`."""
+    cells, corners = shapes.shape[2:]
+    t = np.clip(np.linspace(0, cells, parts + 1) - np.arange(cells)[:, None], 0, 1)
+    below = [t] if corners == 1 else [1 - (1 - t) ** 2, t**2]
+    return np.tensordot(shapes, np.diff(np.stack(below, axis=1)))
+
+
 def checked_name(name: str) -> str:
     """Return the name of a sample, if it can be part of the name of a FITS extension."""
     if not (isinstance(name, str) and name.isascii() and name.isidentifier() and len(name) <= 32):
@@ -84,10 +119,10 @@ def checked_name(name: str) -> str:
 
 
 def header_text(label: str) -> str:
-    """Percent-encode what a FITS header cannot hold, or would read as a number or a comment."""
+    """Percent-encode what a FITS header cannot hold, or would read as a record or as padding."""
     from urllib.parse import quote
 
-    return quote(label, safe=" <>=+,()[]")
+    return quote(label, safe="<>=+,()[]" + " " * (not label.endswith(" ")))
 
 
 def _entries(draws: Any) -> dict[Any, Any]:
