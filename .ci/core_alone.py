@@ -20,7 +20,7 @@ NEEDS = {
     "sklearn": binference.PopulationEstimator().__sklearn_tags__,
     "qp": lambda: interop.to_qp(result),
     "sacc": lambda: interop.to_sacc(result),
-    "cosmosis": lambda: interop.to_cosmosis(result, "nz.fits"),
+    "cosmosis": lambda: interop.to_cosmosis(result),
     "rail": lambda: interop.BinferenceSummarizer,
     "hist": lambda: interop.to_hist(result),
     "quapy": lambda: interop.BinferenceQuantifier,
