@@ -11,7 +11,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from binference import Basis, BinferenceWarning, Bins, Likelihoods, PopulationModel, infer, interop
+from binference import (
+    Basis,
+    BinferenceWarning,
+    Bins,
+    Likelihoods,
+    PopulationModel,
+    Selection,
+    infer,
+    interop,
+)
 
 GRID = np.linspace(0, 3, 601)
 BINS = Bins.linear(0.5, 2.5, 7)
@@ -223,6 +232,16 @@ def test_rows_follow_the_shape_within_unequal_falling_bins(need, qp, order, reso
     z, root = data.tracers["source_0"].z, data.tracer_uncertainties["source_nz"]
     shifts = np.trapezoid(z * np.transpose(root.linear_transformation), z)
     assert np.linalg.norm(shifts) == pytest.approx(means.std(ddof=1), rel=0.01)
+
+
+def test_bins_that_are_unseen_in_whole_or_in_part_warn(qp):
+    data = Likelihoods(
+        np.eye(3)[:2], Bins([0, 1, 2, 4]), selection=Selection([1, 1, 0], "on_truth")
+    )
+    result = interop.from_unconstrained(PopulationModel(data), [[-1.0], [1.0]])
+    for draws in (result, result.rebin(Bins([0, 1, 4]))):
+        with pytest.warns(BinferenceWarning, match="say nothing"):
+            interop.to_qp(draws)
 
 
 def test_a_density_is_not_taken_for_a_mass(qp, fit):

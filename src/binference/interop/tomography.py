@@ -167,10 +167,10 @@ def _table(entry: Any, label: Any, bins: Bins, which: str) -> Array:
     if hasattr(entry, "bins"):
         if not hasattr(entry, "draws"):
             raise TypeError(f"{name} has no draws. Pass a posterior, as from infer(likelihoods).")
-        if entry.unconstrained.any():
+        if (unseen := entry.unconstrained | entry._partial).any():
             warn(
-                f"The data say nothing about {first_entries(entry.unconstrained, noun='bins')} of "
-                f"{name}. The format has no way to say so, and holds zero there."
+                f"The data say nothing about all or part of {first_entries(unseen, noun='bins')} "
+                f"of {name}. The format has no way to say so, and counts that part as zero."
             )
         entry = entry.draws(which)
     table = as_float(entry, name)
