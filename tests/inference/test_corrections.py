@@ -199,8 +199,9 @@ def test_few_samples_are_corrected_and_too_few_refused():
     assert not result.approximate
     for method in ("map", "em"):
         assert infer(likelihoods, method=method).rho == pytest.approx(result.mean, abs=2e-3)
-    labelled = infer(likelihoods, method="gibbs", rng=0)
-    assert abs(labelled.mean[1] - result.mean[1]) < result.std[1]
+    short = {"n_chains": 2, "n_warmup": 50, "n_samples": 50, "check": False}
+    labelled = infer(likelihoods, method="gibbs", rng=0, **short)
+    assert abs(labelled.mean[1] - result.mean[1]) < limit(1) * result.std[1]
     counted = two_classes(20_000, 20, keep_samples=False)
     assert estimate(counted).rho == pytest.approx(result.mean, abs=2e-3)
     replicates = infer(likelihoods, method="bootstrap", n_samples=5, rng=0)

@@ -45,3 +45,12 @@ def test_bare_gamma_rates_do_not_inflate_the_total():
     (low, high), (flat, _) = (np.quantile(total, [0.025, 0.975]) for total in totals)
     assert low < 100 < high < flat
     assert_allclose(high - low, 4 * np.sqrt(110), rtol=0.15)
+
+
+def test_absent_look_alikes_get_no_whole_pseudo_object():
+    """Six classes are present, and each has a twin that is hard to tell from it."""
+    twins = np.kron(np.eye(6), [[0.7, 0.3], [0.3, 0.7]])
+    data = Likelihoods(twins, weights=np.tile([70, 30], 6))
+    assert np.all(alpha(data)[1::2] < 0.5)
+    exact = Likelihoods(np.eye(12), weights=np.full(12, 10))
+    assert_allclose(alpha(exact), 1)

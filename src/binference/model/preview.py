@@ -41,6 +41,22 @@ class Preview:
         stacked = columns * self._term.rows.sum(passes.slope, columns)
         return (stacked @ self._layout.groups)[: len(self._layout.unconstrained)]
 
+    @property
+    def fitted(self) -> Array:
+        """The detected objects in each bin, after a few steps of EM."""
+        if self._term.size > DENSE_LIMIT:
+            return self.counts
+        return self._layout.detected @ self._climbed[1][: self._layout.size]
+
+    @cached_property
+    def _climbed(self) -> tuple[FixedRows, Array]:
+        term, rates = self._term, self._flat
+        if len(term.rows) > (enough := max(_ROWS, 20 * term.size)):
+            term = term.thinned(enough)
+        for _ in range(_EM_STEPS):
+            rates = rates * term.gradient(rates) + 0.5
+        return term, rates
+
     @cached_property
     def resolution(self) -> Array:
         """How well the data fix each bin apart from its neighbours, from 0 to 1.
@@ -51,10 +67,6 @@ class Preview:
         term, layout = self._term, self._layout
         if term.size > DENSE_LIMIT:
             return np.ones(len(layout.unconstrained))
-        if len(term.rows) > (enough := max(_ROWS, 20 * term.size)):
-            term = term.thinned(enough)
-        rates = self._flat
-        for _ in range(_EM_STEPS):
-            rates = rates * term.gradient(rates) + 0.5
+        term, rates = self._climbed
         precision = term.expand(rates).curvature * rates * rates[:, None] + np.eye(term.size)
         return layout.masses @ (1 - np.diagonal(np.linalg.inv(precision)))[: layout.size]

@@ -49,8 +49,9 @@ class Dirichlet(PopulationPrior):
         Here ``n_k`` is the stacked count of detected objects in bin k under a flat population.
         This is ``Dirichlet(1)`` when every bin holds ten objects, and adds less than one object
         in all to the bins that hold none. On ordered bins it is thinner where they are finer than
-        the data resolve, along a long, sparse tail, and where the selection hides some of them. It
-        depends on the data, so it can only be bound by a model.
+        the data resolve, along a long, sparse tail, and where the selection hides some of them.
+        Among over ten categories, it is thinner in those that seem to owe their count to
+        look-alikes. It depends on the data, so it can only be bound by a model.
 
         Examples
         --------
@@ -229,8 +230,14 @@ class _Adaptive(_Rule):
                 "Choose one that does not, such as prior=Dirichlet(1)."
             )
         counts, least = preview.counts, 1 / support.bins.K
-        if not support.bins.ordered or not counts.any():
+        if not counts.any() or (not support.bins.ordered and len(counts) <= 10):
             return np.clip(counts / 10, least, 1)
+        if not support.bins.ordered:
+            # An absent class owes its stacked count to look-alikes. The odds of the resolution are
+            # the exact objects that a class's data are worth.
+            worth = preview.resolution / np.maximum(1 - preview.resolution, 1e-9)
+            most = np.where(preview.fitted < 0.9 * counts, np.clip(worth / 2, 0.1, 1), 1)
+            return np.maximum(np.minimum(counts / 10, most), least)
         # Pseudo-objects in the bins that are seen well would deny that the others hide anything.
         hidden = _hidden_share(support.efficiency, counts.sum())
         most = np.clip(np.minimum(4 * preview.resolution, 1.2 - 10 * hidden), 0.2, 1)
