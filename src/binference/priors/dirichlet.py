@@ -236,7 +236,8 @@ class _Adaptive(_Rule):
             # An absent class owes its stacked count to look-alikes. The odds of the resolution are
             # the exact objects that a class's data are worth.
             worth = preview.resolution / np.maximum(1 - preview.resolution, 1e-9)
-            most = np.where(preview.fitted < 0.9 * counts, np.clip(worth / 2, 0.1, 1), 1)
+            if (most := np.clip(worth / 2, 0.1, 1)).min() < 1:
+                most[preview.fitted >= 0.9 * counts] = 1
             return np.maximum(np.minimum(counts / 10, most), least)
         # Pseudo-objects in the bins that are seen well would deny that the others hide anything.
         hidden = _hidden_share(support.efficiency, counts.sum())
