@@ -76,6 +76,10 @@ class Preview(Protocol):
         """The stacked count of detected objects in each bin."""
 
     @property
+    def fitted(self) -> Array:
+        """The detected objects in each bin, after a few steps of EM."""
+
+    @property
     def resolution(self) -> Array:
         """How well the data fix each bin apart from its neighbours, from 0 to 1."""
 
@@ -85,6 +89,11 @@ class FixedPreview(NamedTuple):
 
     counts: Array
     resolution: Array
+
+    @property
+    def fitted(self) -> Array:
+        """The same as `counts`."""
+        return self.counts
 
 
 class Evidence(Protocol):

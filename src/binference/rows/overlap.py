@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from binference._types import Array, Matrix
-from binference.rows.passes import scores as scores
+from binference.rows.passes import scores
 from binference.rows.store import Block
 from binference.rows.term import Expansion, FixedRows
 
