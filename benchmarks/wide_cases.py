@@ -1,0 +1,320 @@
+"""The tables of wide.py. Every entry is a Python expression, which is also the name of its case.
+
+An expression may use the names in INPUTS, which are made before its clock starts, and those that
+wide.py supplies: the modules, `rng`, `n` objects, `k` bins, a temporary `folder` and `drawn`.
+"""
+
+INPUTS = {
+    "bins": "Bins.linear(0, 3, k)",
+    "edges": "bins.edges[0]",
+    "grid": "Bins.grid(np.linspace(0, 3, k // 4 + 2), np.linspace(0, 3, 5), names=['x', 'y'])",
+    "true": "3 * rng.beta(rng.uniform(2, 4), rng.uniform(3, 7), n)",
+    "sigma": "rng.uniform(0.04, 0.1) * rng.uniform(0.5, 1.5, n)",
+    "measured": "rng.normal(true, sigma)",
+    "pairs": "rng.normal(np.column_stack([true, rng.uniform(0, 3, n)]), 0.1)",
+    "samples": "rng.normal(measured[:, None].clip(0, 3), sigma[:, None], (n, 100))",
+    "levels": "np.linspace(0.02, 0.98, 25)",
+    "bell": "lambda z, mean, width: -(((z - mean) / width) ** 2) / 2",
+    "quantiles": "stats.norm.ppf(levels, measured[:, None], sigma[:, None])",
+    "counts": "rng.poisson(10 * true)",
+    "successes": "rng.binomial(30, true / 3)",
+    "simulated": "rng.uniform(0, 3, n)",
+    "smeared": "rng.normal(simulated, 0.08)",
+    "found": "rng.random(n) < 1 - simulated / 6",
+    "classes": "bins.index(simulated)",
+    "guesses": "bins.index(smeared.clip(0, 3))",
+    "lk": "Likelihoods.from_gaussian(measured, sigma, bins)",
+    "rows": "lk.toarray()",
+    "logs": "np.log(rows + 1e-300)",
+    "posteriors": "rows / rows.sum(axis=1, keepdims=True)",
+    "frame": "pandas.DataFrame(posteriors)",
+    "csr": "sparse.csr_array(rows * (rows > 1e-6))",
+    "weights": "rng.integers(1, 4, n)",
+    "flat": "np.full(k, 1 / k)",
+    "efficiency": "1 - bins.centers / 6",
+    "selection": "Selection(efficiency, 'on_truth')",
+    "injections": "Selection.from_injections(simulated, found, bins, 'on_truth')",
+    "cut": "Selection.from_injections(simulated, found, bins, 'on_measurement')",
+    "depth": "Systematic('depth', Selection(efficiency**1.1, 'on_truth'))",
+    "response": "Response.from_events(simulated, smeared, bins, found=found)",
+    "matrix": "Response.from_matrix(response.matrix, bins, bins)",
+    "binned": "Likelihoods.from_binned(response, values=measured)",
+    "lk_grid": "Likelihoods.from_gaussian(pairs, 0.1, grid)",
+    "lk_hats": "Likelihoods.from_gaussian(measured, sigma, Basis(bins, order=1))",
+    "lk_samples": "Likelihoods.from_samples(samples, bins, 'flat')",
+    "lk_sparse": "Likelihoods(csr, bins)",
+    "lk_lazy": "Likelihoods(rows, bins, lazy=True)",
+    "reference": "np.histogram(true[:200], edges)[0]",
+    "units": "dict(enumerate(np.arange(k) // 4))",
+    "halves": "{'low': range(k // 2), 'high': range(k // 2, k)}",
+    "groups": "rng.integers(3, size=n)",
+    "features": "rng.normal(np.eye(3)[groups] * 2)",
+    "classifier": "ClassLikelihoods(linear_model.LogisticRegression()).fit(features, groups)",
+    "model": "PopulationModel(lk, Dirichlet(1))",
+    "points": "rng.normal(size=(64, k - 1))",
+    "result": "infer(lk, Dirichlet(1), rng=rng)",
+    "other": "infer(lk, Dirichlet(0.5), rng=rng)",
+    "on_grid": "infer(lk_grid, rng=rng)",
+    "uncertain": "infer(lk, selection=injections, rng=rng)",
+    "estimate": "infer(lk, method='map')",
+    "estimator": "PopulationEstimator(rng=0).fit(lk)",
+    "chains": "result.chains",
+    "draws": "result.samples",
+    "saved": "result.save(folder / 'saved.npz') or folder / 'saved.npz'",
+    "loaded": "load(folder / 'saved.npz') if saved else None",
+    "few": "measured[: max(50, n // 100)]",
+    "mixture": "mixtures.Telescoping(few, rng=rng).run(200)",
+    "ensemble": "qp.hist.create_ensemble(edges, posteriors)",
+    "histogram": "hist.Hist(hist.axis.Variable(edges)).fill(measured)",
+}
+
+# What the floors are made of. Each is the best of three timings, or one if that is slow.
+UNITS = {
+    "nothing": "None",
+    "copy": "rows.copy()",
+    "ndtr": "special.ndtr(rows)",
+    "search": "np.searchsorted(edges, samples)",
+    "tally": "np.histogram2d(simulated, smeared, [edges, edges])",
+    "gradient": "(1 / (rows @ flat)) @ rows",
+    "product_of_64": "(1 / (rows @ draws[:64].T)).T @ rows",
+    "gammas": "rng.standard_gamma(0.5, (4000, k))",
+    "fit": "infer(lk, rng=rng)",
+    "regression": "linear_model.LogisticRegression().fit(features, groups)",
+    "sort": "np.sort(draws, axis=0)",
+    "savez": "np.savez(folder / 'floor.npz', draws)",
+    "figure": "drawn(pyplot.subplots()[1])",
+    "panels": "drawn(pyplot.subplots(4, 4)[1])",
+    "normals": "special.ndtr(np.linspace(-3, 3, 2000 * 5 * k))",
+    "agreement": "[few[:, None] == few for _ in range(1000)]",
+}
+
+# Each floor, in UNITS, with its cases. Only those in GROWING are run at ten times the size.
+GROWING = {
+    "copy": """
+        Likelihoods(rows, bins)
+        Likelihoods(csr, bins)
+        Likelihoods(rows, bins, weights=weights, selection=selection)
+        Likelihoods.from_table(posteriors, bins, interim=efficiency)
+        Likelihoods.from_table(frame, bins, interim='flat')
+        lk.subset(found)
+        lk.with_weights(weights)
+        lk.with_selection(selection)
+        lk.with_background(Background(1 / 3))
+        lk.to_sparse(1e-6)
+        lk.compress(3)
+        lk_sparse.to_dense()
+        lk_lazy.load()
+        lk.stack()
+        loaded.attach(lk)
+        estimate.assignment_probabilities()
+        estimate.object_table()
+        estimate.predict_proba(lk)
+        estimate.log_predictive(lk)
+    """,
+    "ndtr": """
+        Likelihoods.from_log(logs, bins)
+        Likelihoods.from_gaussian(measured, sigma, bins)
+        Likelihoods.from_gaussian(measured, sigma, Bins.log(0.01, 3, k))
+        Likelihoods.from_gaussian(pairs, 0.1, grid)
+        Likelihoods.from_gaussian(pairs, None, grid, np.eye(2) / 200 + 0.005)
+        Likelihoods.from_student_t(measured, sigma, 4, bins)
+        Likelihoods.from_poisson(counts, bins, 10)
+        Likelihoods.from_binomial(successes, 30, Bins.linear(0, 1, k))
+        Likelihoods.from_density(stats.logistic(measured, sigma), bins, 'likelihood')
+        Likelihoods.from_quantiles(quantiles, levels, bins, 'likelihood')
+        interop.from_qp(ensemble, bins, interim='flat')
+        simulate.mock_1d(n, bins, rng=rng)
+        simulate.mock_2d(n, grid, rng=rng)
+        simulate.mock_categorical(n, k, rng=rng)
+    """,
+    "2 * ndtr": "lk.on_basis(Basis(bins, order=1))",
+    "10 * ndtr": """
+        Likelihoods.from_density(bell, bins, 'likelihood', args=(measured, sigma), log=True)
+    """,
+    "search": "Likelihoods.from_samples(samples, bins, 'flat')",
+    "tally": """
+        bins.index(measured)
+        Selection.from_injections(simulated, found, bins, 'on_truth')
+        Response.from_events(simulated, smeared, bins, found=found)
+        Response.from_labels(classes, guesses)
+        Likelihoods.from_binned(response, values=measured)
+        simulate.mock_unfolding(n, rng=rng)
+    """,
+    "6 * regression": "ClassLikelihoods(linear_model.LogisticRegression()).fit(features, groups)",
+    "regression": """
+        classifier.transform(features)
+        classifier.tally(features)
+    """,
+    "50 * gradient": """
+        PopulationModel(lk)
+        infer(lk, method='map')
+        infer(lk, method='em')
+        infer(lk, method='vb', rng=rng, check=False)
+        infer(lk, LogisticRandomWalk(), method='map')
+        inference.MAP(model).run()
+        inference.EM(model, n_iter=50).run(check=False)
+        inference.VB(model, rng=rng).run(check=False)
+        PopulationEstimator(method='map').fit(lk)
+        diagnostics.missing_information(model)
+        result.upper_limit()
+        result.summary()
+        result.best
+        result.prior_information_ratio()
+    """,
+    "100 * gradient": """
+        result.realized_counts(100, rng)
+        result.realized_counts(100, rng, groups=groups, weights=sigma)
+        result.sample_assignments(None, 100, rng)
+        result.sample_values(None, 100, rng)
+        estimate.realized_counts(100, rng)
+    """,
+    "20 * 50 * gradient": """
+        infer(lk, method='bootstrap', n_samples=20, rng=rng)
+        inference.Bootstrap(model, rng=rng).run(20)
+    """,
+    "product_of_64": "model.log_density_unconstrained_and_grad(points)",
+    "1000 / 64 * product_of_64": """
+        result.assignment_probabilities()
+        result.assignment_probabilities_loo()
+        result.object_table()
+        result.predict_proba(lk)
+        result.log_predictive(lk)
+        result.log_predictive_loo()
+        result.to_datatree()
+        estimator.predict(lk)
+        estimator.score(lk)
+    """,
+    "fit": """
+        infer(lk, Dirichlet.reference(), rng=rng)
+        infer(lk, Dirichlet.from_counts(reference), rng=rng)
+        infer(lk, GammaRates(), rng=rng)
+        infer(lk, GeneralizedDirichlet(1, 5), rng=rng)
+        infer(lk, DirichletTree.from_groups(units), rng=rng)
+        infer(lk, PolyaTree(), rng=rng)
+        infer(lk, HierarchicalDirichlet(), rng=rng)
+        infer(lk, LogisticNormal(), rng=rng)
+        infer(lk, LogisticRandomWalk(), rng=rng)
+        infer(lk, LogisticGP(), rng=rng)
+        infer(lk_grid, rng=rng)
+        infer(lk_hats, rng=rng)
+        infer(lk_sparse, rng=rng)
+        infer(lk_lazy, rng=rng)
+        infer(lk_samples, rng=rng)
+        infer(lk, selection=selection, rng=rng)
+        infer(lk, selection=injections, rng=rng)
+        infer(lk, selection=cut, rng=rng)
+        infer(lk, selection=selection, systematics=depth, rng=rng)
+        infer(lk, background=Background(1 / 3), rng=rng)
+        infer(lk, method='nuts', rng=rng)
+        infer(lk, method='gibbs', rng=rng)
+        infer(lk, method='laplace', rng=rng, check=False)
+        samplers.HMC(model, rng=rng).run()
+        inference.Laplace(model, rng=rng).run(check=False)
+        PopulationEstimator(rng=0).fit(lk)
+        result.log_evidence(rng=rng)
+        result.binning_bias(rng)
+    """,
+    "2 * fit": "compare({'one': result, 'half': other})",
+    "3 * fit": "infer_groups(lk, groups, rng=rng)",
+    "4 * fit": "infer(lk, MixturePrior.robust(reference), rng=rng)",
+}
+
+OTHERS = {
+    "nothing": """
+        Bins.from_centers(edges)
+        Bins.grid(edges, edges).neighbors()
+        Bins.categories(k)
+        bins.refine(4)
+        Basis(grid, order=1, resolution=2).masses
+        Measure.from_density(stats.norm.pdf, 0, 3)
+        Density.coerce(stats.gamma(3), bins).masses(bins)
+        Selection.from_function(special.expit, 'on_truth').on_pieces(bins)
+        Selection.combined(efficiency, efficiency).on_pieces(bins)
+        Response.from_matrix(response.matrix, bins, bins)
+        matrix.rebin(Bins.linear(0, 3, 5))
+        Background.from_template(efficiency, count=10, sd=2)
+        Background.from_off_source(reference, 0.5)
+        conjugate.dirichlet_multinomial_log_marginal(flat, reference)
+        conjugate.BetaMixture([0.8, 0.2], [20, 1], [60, 1]).update(1, 5).quantile(levels)
+        estimate.summary()
+        interop.from_hist(histogram, matrix)
+    """,
+    "gammas": """
+        Dirichlet(0.5).bind(bins).sample(4000, rng)
+        GammaRates(0.5, 1).bind(bins).sample(4000, rng)
+        GeneralizedDirichlet().bind(bins).sample(4000, rng)
+        DirichletTree.from_groups(units).bind(bins).sample(4000, rng)
+        PolyaTree().bind(bins).sample(4000, rng)
+        HierarchicalDirichlet().bind(bins).sample(4000, rng)
+        LogisticNormal().bind(bins).sample(4000, rng)
+        LogisticRandomWalk().bind(bins).sample(4000, rng)
+        LogisticGP().bind(bins).sample(4000, rng)
+        MixturePrior.robust(reference).bind(bins).sample(4000, rng)
+    """,
+    "fit": """
+        infer(binned, rng=rng)
+        infer(binned, fix_inputs=True, rng=rng)
+        samplers.NUTS(model, rng=rng).run()
+        samplers.Gibbs(model, rng=rng).run()
+        infer_mixture(few, rng=rng)
+        infer_mixture(few, errors=0.08, rng=rng)
+        validation.exact_posterior(Likelihoods(rows[:100, :3] + 0.1), Dirichlet(1))
+    """,
+    "4 * fit": """
+        validation.coverage(simulate.prior_predictive(Dirichlet(1), bins, n), None, 4, rng=rng)
+        validation.sbc(simulate.prior_predictive(Dirichlet(1), bins, n), None, 4, rng=rng)
+    """,
+    "sort": """
+        result.interval()
+        result.interval(kind='hdi')
+        result.quantile(levels)
+        result.cov()
+        result.check()
+        uncertain.uncertainty_breakdown()
+        result.density()
+        result.functional(np.argmax)
+        result.rebin(halves).interval()
+        on_grid.marginal('x').interval()
+        on_grid.conditional({'x': (0, 3)}).interval()
+        diagnostics.rhat(chains)
+        diagnostics.ess(chains)
+        diagnostics.mcse(chains)
+        diagnostics.autocorr_time(chains)
+    """,
+    "savez": """
+        result.save(folder / 'result.npz')
+        estimate.save(folder / 'estimate.npz')
+        mixture.save(folder / 'mixture.npz')
+        load(saved)
+        result.to_dict()
+        interop.to_hist(result)
+        interop.to_qp(result)
+        interop.to_sacc(result)
+        interop.to_cosmosis(result).writeto(folder / 'nz.fits')
+    """,
+    "normals": """
+        mixture.density(edges)
+        mixture.to_bins(bins)
+        mixture.components()
+    """,
+    "agreement": """
+        mixture.similarity()
+        mixture.partition()
+    """,
+    "figure": """
+        drawn(result.plot())
+        drawn(result.plot(smooth=True, stack=True))
+        drawn(result.plot_individual(0))
+        drawn(on_grid.plot())
+        drawn(estimate.plot())
+        drawn(plotting.prior_predictive(LogisticGP(), bins, rng=rng))
+        drawn(mixture.plot())
+        drawn(mixture.plot_counts())
+        drawn(mixture.plot_similarity())
+    """,
+    "4 * figure": """
+        drawn(result.plot_trace(range(4)))
+        drawn(mixture.plot_trace())
+    """,
+    "panels": "drawn(result.plot_corner(range(4)))",
+}
