@@ -41,7 +41,7 @@ MODULES = {
     name.rpartition(".")[2]: name
     for name in [
         *("scipy.sparse", "scipy.special", "scipy.stats", "matplotlib.pyplot", "pandas", "xarray"),
-        *("sklearn.linear_model", "hist", "qp", "sacc", "astropy.io.fits"),
+        *("sklearn.linear_model", "hist", "qp", "sacc", "astropy.io.fits", "astropy.table"),
     ]
 }
 README_FIT = """
