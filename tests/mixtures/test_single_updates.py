@@ -1,0 +1,63 @@
+"""Updates whose errors are too small to show in a whole fit, each against its own target."""
+
+import numpy as np
+import pytest
+from agreement import FALSE_ALARM
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.integrate import cumulative_trapezoid
+
+from binference.mixtures import MFM, Normal, Poisson
+from binference.mixtures.family import Groups
+from binference.mixtures.moves import Library, Moves
+from binference.mixtures.noisy import Noisy
+from binference.mixtures.normal import unpack
+from binference.mixtures.state import Mixtures
+
+
+@pytest.mark.parametrize("ndim", [1, 2, 3])
+def test_rescaling_keeps_the_prior_of_a_component_that_noise_hides(ndim, rng):
+    n, values, errors = 1500, np.zeros((1, ndim)), 1e12 * np.eye(ndim)[None]
+    noisy = Noisy(Normal((-1, 1), shape=3, scale=0.4).for_data(values, None), values, errors)
+    mean, hyper = np.zeros((n, ndim)), np.zeros((n, 0))
+    groups = Groups(mean, np.arange(n), np.ones(n))
+    law = stats.invwishart(6, 0.8 * np.eye(ndim))
+    covariance = start = law.rvs(n, random_state=rng).reshape(n, ndim, ndim)
+    for _ in range(10):
+        covariance = unpack(noisy._rescaled(mean, covariance, hyper, groups, rng))[1]
+    assert np.mean(covariance != start) > 0.5
+    variance = stats.invgamma(3 - (ndim - 1) / 2, scale=0.4)
+    assert stats.kstest(covariance[:, 0, 0], variance.cdf).pvalue > FALSE_ALARM
+
+
+def test_the_shared_rate_of_counts_is_drawn_from_its_conditional(rng):
+    n, means = 2000, np.array([0.5, 4.0])
+    filled = Groups(np.tile(means, n)[:, None], np.arange(n).repeat(2), np.full(n, 2))
+    family = Poisson(mean=6, shape=2, rate_shape=3)
+    drawn = family.update_hyper(np.ones((n, 1)), filled, rng)[:, 0]
+    rate = np.linspace(1e-6, 4, 4000)
+    density = stats.gamma.pdf(rate, 3, scale=2 / (3 * 6))
+    density *= stats.gamma.pdf(means[:, None], 2, scale=1 / rate).prod(axis=0)
+    below = cumulative_trapezoid(density, rate, initial=0)
+    assert stats.kstest(np.interp(drawn, rate, below / below[-1]), "uniform").pvalue > FALSE_ALARM
+
+
+def test_a_walk_has_the_hastings_ratio_of_its_proposal(rng):
+    """With one object, a mean steps by its root. A component is picked by its weight's root."""
+    n, family = 20, Poisson(shape=2, rate=0.01)
+    logs, means = np.log(rng.dirichlet([1, 1, 1], n)), rng.uniform(100, 300, (n, 3, 1))
+    now = Mixtures(logs, means, np.zeros((n, 0)), np.full(n, 2.0))
+    prior = MFM(weights="static", concentration=2.0, family=family)
+    new, log_ratio = Moves(prior, 1, Library.of(now, 1, rng)).walk(now, rng)
+    moved = new.parameters[..., 0] != now.parameters[..., 0]
+
+    def log_flow(start, end):
+        weights, means = np.exp(start.log_weights), start.parameters[..., 0]
+        # The weights step in their log ratios, whose Jacobian is their product.
+        target = stats.dirichlet.logpdf(weights.T, [2, 2, 2]) + start.log_weights.sum(axis=1)
+        target += stats.gamma.logpdf(means, 2, scale=100).sum(axis=1)
+        pick = np.sqrt(weights[moved]) / np.sqrt(weights).sum(axis=1)
+        step = stats.norm.logpdf(end.parameters[moved, 0], means[moved], np.sqrt(means[moved]))
+        return target + np.log(pick) + step
+
+    assert_allclose(log_ratio, log_flow(new, now) - log_flow(now, new), atol=1e-10)
