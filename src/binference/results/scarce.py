@@ -19,6 +19,7 @@ from binference.rows import passes
 _MILD = 0.8  # the relative ESS above which the draws are simply reweighted
 # The draws in which bins are integrated out, times those bins and times the entries of the rows.
 _BUDGET, _ENTRIES = 60_000, 2_000_000_000
+_MOST_DRAWS = 4096  # for the bins that the budget leaves rough
 _FEW = 10  # objects; a prior with no concentrations may hold down a bin with fewer
 
 
@@ -27,8 +28,11 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
 
     def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
         found, upper = self._conditional_limits, self._reweighted_limit(level, quantity, _MILD)
-        for n in np.flatnonzero(found.rough) if refit else ():
-            found.table[n], found.rough[n] = self._refitted_limits(found.bins[n]), False
+        if refit and (rough := np.flatnonzero(found.rough)).size:
+            closer = self._integrated(found.bins[rough], _MOST_DRAWS)
+            for n in np.flatnonzero(closer.rough):
+                closer.table[n] = self._refitted_limits(closer.bins[n])
+            found.table[rough], found.rough[rough] = closer.table, False
         upper[found.bins] = np.maximum(upper[found.bins], found.at(level, quantity))
         upper[found.bins[found.rough]] = np.nan
         return upper
@@ -71,7 +75,7 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
     @cached_property
     def _limit_record(self) -> dict[str, Array]:
         """The fields of the `Limits`, which new fits improve and a saved result keeps."""
-        alpha, efficiency = self._concentrations, self._efficiency
+        alpha = self._concentrations
         if alpha is None:
             scarce = (self._occupancy < _FEW) | self._limits
         else:
@@ -79,14 +83,16 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
             scarce &= alpha < 1
         bins = np.flatnonzero(scarce & ~self.unconstrained)
         most = np.clip(_ENTRIES // (self.model.likelihoods.N * self.bins.K + 1), 256, 1024)
-        picks = self._spread(int(np.clip(_BUDGET // (len(bins) + 1), 32, most)))
-        efficiency = None if efficiency is None else efficiency[picks]
-        logs = self._log_rates[picks]
-        found = limits.conditional_limits(
-            self.model, bins, logs, efficiency, self._entropy, self._worth
-        )
+        found = self._integrated(bins, int(np.clip(_BUDGET // (len(bins) + 1), 32, most)))
         # Without a concentration to raise, no new fit could do better.
         return found._replace(rough=found.rough & (alpha is not None))._asdict()
+
+    def _integrated(self, bins: Array, n_draws: int) -> limits.Limits:
+        picks = self._spread(min(n_draws, len(self._log_rates)))
+        efficiency = None if self._efficiency is None else self._efficiency[picks]
+        return limits.conditional_limits(
+            self.model, bins, self._log_rates[picks], efficiency, self._entropy, self._worth
+        )
 
     def _refitted_limits(self, k: int) -> Array:
         """Return the table of bin `k` from a fit in which its concentration is one."""
