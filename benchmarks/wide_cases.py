@@ -11,6 +11,7 @@ INPUTS = {
     "true": "3 * rng.beta(rng.uniform(2, 4), rng.uniform(3, 7), n)",
     "sigma": "rng.uniform(0.04, 0.1) * rng.uniform(0.5, 1.5, n)",
     "measured": "rng.normal(true, sigma)",
+    "scores": "(edges - measured[:, None]) / sigma[:, None]",
     "pairs": "rng.normal(np.column_stack([true, rng.uniform(0, 3, n)]), 0.1)",
     "samples": "rng.normal(measured[:, None].clip(0, 3), sigma[:, None], (n, 100))",
     "levels": "np.linspace(0.02, 0.98, 25)",
@@ -73,6 +74,12 @@ UNITS = {
     "nothing": "None",
     "copy": "rows.copy()",
     "ndtr": "special.ndtr(rows)",
+    "student": "special.stdtr(4, scores)",
+    "owen": "special.owens_t(pairs[:, :1] - edges, 0.5)",
+    "logistic": "stats.logistic.logcdf(scores)",
+    "inversions": "special.ndtri(special.ndtr(rng.random((100, n))))",
+    "steps": "special.ndtr(true[::16, None] - np.linspace(0, 3, 1024))",
+    "fits_table": "fits.BinTableHDU(np.zeros(200, 'f8,f8,f8,f8'))",
     "search": "np.searchsorted(edges, samples)",
     "tally": "np.histogram2d(simulated, smeared, [edges, edges])",
     "gradient": "(1 / (rows @ flat)) @ rows",
@@ -107,7 +114,6 @@ GROWING = {
         lk.stack()
         loaded.attach(lk)
         estimate.assignment_probabilities()
-        estimate.object_table()
         estimate.predict_proba(lk)
         estimate.log_predictive(lk)
     """,
@@ -116,16 +122,22 @@ GROWING = {
         Likelihoods.from_gaussian(measured, sigma, bins)
         Likelihoods.from_gaussian(measured, sigma, Bins.log(0.01, 3, k))
         Likelihoods.from_gaussian(pairs, 0.1, grid)
-        Likelihoods.from_gaussian(pairs, None, grid, np.eye(2) / 200 + 0.005)
-        Likelihoods.from_student_t(measured, sigma, 4, bins)
         Likelihoods.from_poisson(counts, bins, 10)
         Likelihoods.from_binomial(successes, 30, Bins.linear(0, 1, k))
-        Likelihoods.from_density(stats.logistic(measured, sigma), bins, 'likelihood')
         Likelihoods.from_quantiles(quantiles, levels, bins, 'likelihood')
         interop.from_qp(ensemble, bins, interim='flat')
         simulate.mock_1d(n, bins, rng=rng)
         simulate.mock_2d(n, grid, rng=rng)
         simulate.mock_categorical(n, k, rng=rng)
+    """,
+    "student": """
+        Likelihoods.from_student_t(measured, sigma, 4, bins)
+    """,
+    "2 * owen": """
+        Likelihoods.from_gaussian(pairs, None, grid, np.eye(2) / 200 + 0.005)
+    """,
+    "logistic": """
+        Likelihoods.from_density(stats.logistic(measured, sigma), bins, 'likelihood')
     """,
     "2 * ndtr": "lk.on_basis(Basis(bins, order=1))",
     "10 * ndtr": """
@@ -165,8 +177,16 @@ GROWING = {
         result.realized_counts(100, rng)
         result.realized_counts(100, rng, groups=groups, weights=sigma)
         result.sample_assignments(None, 100, rng)
-        result.sample_values(None, 100, rng)
         estimate.realized_counts(100, rng)
+    """,
+    "100 * gradient + inversions": """
+        result.sample_values(None, 100, rng)
+    """,
+    "16 * steps": """
+        estimate.object_table()
+    """,
+    "16 * steps + 1000 / 64 * product_of_64": """
+        result.object_table()
     """,
     "20 * 50 * gradient": """
         infer(lk, method='bootstrap', n_samples=20, rng=rng)
@@ -176,7 +196,6 @@ GROWING = {
     "1000 / 64 * product_of_64": """
         result.assignment_probabilities()
         result.assignment_probabilities_loo()
-        result.object_table()
         result.predict_proba(lk)
         result.log_predictive(lk)
         result.log_predictive_loo()
@@ -290,6 +309,8 @@ OTHERS = {
         interop.to_hist(result)
         interop.to_qp(result)
         interop.to_sacc(result)
+    """,
+    "401 * fits_table": """
         interop.to_cosmosis(result).writeto(folder / 'nz.fits')
     """,
     "normals": """

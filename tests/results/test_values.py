@@ -87,6 +87,14 @@ def test_values_and_the_table_follow_each_posterior(name, rng):
     assert_array_equal(table["bin"], result.assignment_probabilities().argmax(axis=1))
 
 
+def test_values_lie_behind_a_cut_that_the_measurement_is_short_of(rng):
+    selection = Selection.from_function(lambda z: 1.0 * (z > 2.75), "on_truth")
+    lk = Likelihoods.from_gaussian([2.35], 0.2, Bins([2, 4]), selection=selection)
+    values = at(lk, [1.0]).sample_values([0], 2000, rng)[:, 0]
+    assert values.min() > 2.75
+    assert stats.kstest(values, stats.truncnorm(2, 8.25, 2.35, 0.2).cdf).pvalue > FALSE_ALARM
+
+
 def test_a_table_is_flat_within_bins_unless_a_likelihood_is_given(seed):
     result = at(Likelihoods(Likelihoods.from_gaussian(SEEN, SIGMA, LINEAR).values, LINEAR))
     with pytest.warns(InputWarning, match="from Likelihoods"):

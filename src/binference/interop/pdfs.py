@@ -22,7 +22,7 @@ from binference.inputs.continuous.cubature import log_weight
 from binference.inputs.continuous.division import Divisor
 from binference.inputs.interim import WAY_OUT
 from binference.inputs.source import Converted, Weight
-from binference.inputs.tables.interim import _TINY, _resolution
+from binference.inputs.tables.interim import LOG_TINY_PRIOR, rounding_level
 from binference.rows.build import assemble
 
 _SLIVER = 1e-4  # of a cell: points this near are the same, even on a grid stored in float32
@@ -64,7 +64,7 @@ class Tabulated:
     def floor(self, values: Array) -> float:
         """Return the density below which these PDFs were rounded or clipped; 0 if they were not."""
         table = self.checked(values)
-        return _resolution(table[np.isfinite(table[:, 0])])
+        return rounding_level(table[np.isfinite(table[:, 0])])
 
     def integrator(self, edges: Array) -> Matrix:
         """Return the matrix that takes a table to its masses between the rising `edges`."""
@@ -195,7 +195,7 @@ class PdfSource:
         if not self.floor:
             return np.zeros(steps.K)
         own, inner = (_log_prior(self.divisor, b) - np.log(b.volumes) for b in (steps, self.bins))
-        return self.floor * steps.volumes * (own < inner.max() - _TINY)
+        return self.floor * steps.volumes * (own < inner.max() - LOG_TINY_PRIOR)
 
     def _steps(self, basis: Basis, weight: Weight) -> Bins:
         """Return rising steps within the cells, on which the likelihood is taken as flat."""

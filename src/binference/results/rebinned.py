@@ -19,12 +19,12 @@ _LEAST_ESS = 0.3  # relative; a unit with less is empty, and takes its limit fro
 class Regrouping(Report):
     """A report whose bins can be merged."""
 
-    def rebin(self, groups: Any, depth: int | None = None) -> Rebinned:
+    def rebin(self, units: Any, depth: int | None = None) -> Rebinned:
         """Sum the bins into reporting units, draw by draw.
 
         Parameters
         ----------
-        groups
+        units
             Any of these; every bin must be in exactly one unit.
 
             - A dict from each unit to a list of its bins: labels of categories, numbers of ordered
@@ -47,7 +47,7 @@ class Regrouping(Report):
         >>> infer(fish, rng=0).rebin({"north": ["a", "c"], "south": ["b"]}).mean.round(2)
         array([0.5, 0.5])
         """
-        return Rebinned(self, parse.read_units(self.bins, groups, depth))
+        return Rebinned(self, parse.read_units(self.bins, units, depth))
 
     def marginal(self, *axes: int | str) -> Rebinned:
         """Keep these axes of a grid, by name or number, and sum over the others.

@@ -32,8 +32,8 @@ class Report(Statistics):
         A thin prior, which suits the population as a whole, makes the quantiles of an empty bin
         far too low. So each limit is the quantile that the bin would have if its concentration
         alone were raised to one: three objects at 95%, for an empty bin that is measured exactly.
-        A bin that trades off strongly against others is fitted again for this, once. Until then,
-        tables and plots leave its limit out.
+        A bin that trades off strongly against others takes more draws for this, or a new fit, once.
+        Until then, tables and plots leave its limit out.
 
         Under priors other than `Dirichlet` and `GammaRates`, it is the larger of the bin's
         quantile and its limit under a flat prior with the other bins as they are.

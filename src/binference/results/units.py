@@ -39,8 +39,8 @@ class Units(NamedTuple):
         return sparse.csr_array((np.ones(len(rows)), (rows, self.index[rows])), shape)
 
 
-def read_units(bins: Bins, groups: Any, depth: int | None = None, name: str = "groups") -> Units:
-    """Return the units that `groups` describes, in any form of `PopulationResult.rebin`.
+def read_units(bins: Bins, units: Any, depth: int | None = None) -> Units:
+    """Read `units` in any form of `PopulationResult.rebin`.
 
     Examples
     --------
@@ -51,16 +51,16 @@ def read_units(bins: Bins, groups: Any, depth: int | None = None, name: str = "g
     >>> read_units(stocks, nested, depth=1).index
     array([0, 1, 0])
     """
-    if isinstance(groups, tuple) and groups and isinstance(groups[0], Bins):
-        groups = groups[0]  # as `Bins.coarsen` returns them
-    if isinstance(groups, Bins):
-        return _coarser(bins, groups, name)
-    listed = isinstance(groups, Mapping) and any(map(_is_collection, groups.values()))
-    paths, order = _from_members(bins, groups, name) if listed else _from_bins(bins, groups, name)
+    if isinstance(units, tuple) and units and isinstance(units[0], Bins):
+        units = units[0]  # as `Bins.coarsen` returns them
+    if isinstance(units, Bins):
+        return _coarser(bins, units)
+    listed = isinstance(units, Mapping) and any(map(_is_collection, units.values()))
+    paths, order = _from_members(bins, units) if listed else _from_bins(bins, units)
     depth = None if depth is None else as_count(depth, "depth")
-    units = list(dict.fromkeys(path[:depth] for path in order))
-    number = {unit: u for u, unit in enumerate(units)}
-    labels = [unit[0] for unit in units] if max(map(len, units)) == 1 else units
+    distinct = list(dict.fromkeys(path[:depth] for path in order))
+    number = {unit: u for u, unit in enumerate(distinct)}
+    labels = [unit[0] for unit in distinct] if max(map(len, distinct)) == 1 else distinct
     return Units(Bins.categories(labels), np.array([number[path[:depth]] for path in paths]))
 
 
@@ -116,46 +116,46 @@ def _is_collection(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
-def _members(groups: Any, path: Path = ()) -> Iterator[tuple[Any, Path]]:
-    if isinstance(groups, Mapping):
-        for unit, inner in zip(plain_labels(groups), groups.values(), strict=True):
+def _members(units: Any, path: Path = ()) -> Iterator[tuple[Any, Path]]:
+    if isinstance(units, Mapping):
+        for unit, inner in zip(plain_labels(units), units.values(), strict=True):
             yield from _members(inner, (*path, unit))
     else:
-        for member in plain_labels(groups if _is_collection(groups) else [groups]):
+        for member in plain_labels(units if _is_collection(units) else [units]):
             yield member, path
 
 
-def _from_members(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Path]]:
+def _from_members(bins: Bins, units: Any) -> tuple[list[Path], list[Path]]:
     """Return each bin's path, and the paths as they were listed."""
-    listed = list(_members(groups))
+    listed = list(_members(units))
     members, order = [member for member, _ in listed], [path for _, path in listed]
     if bins.ordered and (absent := sorted(set(range(bins.K)) - set(members))):
         raise ValueError(
-            f"{name} leaves out the bins {first_labels(absent)}. List every bin number in one "
+            f"units leaves out the bins {first_labels(absent)}. List every bin number in one "
             'unit; those of no interest can share one, such as "other".'
         )
-    return [order[k] for k in bin_order(bins, members, name, strict=True)], order
+    return [order[k] for k in bin_order(bins, members, "units", strict=True)], order
 
 
-def _from_bins(bins: Bins, groups: Any, name: str) -> tuple[list[Path], list[Path]]:
+def _from_bins(bins: Bins, units: Any) -> tuple[list[Path], list[Path]]:
     """Return each bin's path, and the paths in rising order of numbers or else as they come."""
-    if isinstance(groups, Mapping):
-        table = np.fromiter(groups.values(), object)[bin_order(bins, groups, name, strict=True)]
+    if isinstance(units, Mapping):
+        table = np.fromiter(units.values(), object)[bin_order(bins, units, "units", strict=True)]
     else:
-        table, labels = np.array(groups, object), axis_labels(groups, 0)
+        table, labels = np.array(units, object), axis_labels(units, 0)
         if bins.ndim > 1 and sorted(table.shape) == sorted(bins.shape):
-            table = table.ravel()[_grid_positions(bins, groups, name)]
+            table = table.ravel()[_grid_positions(bins, units)]
         elif table.ndim in (1, 2) and (len(table) == bins.K or labels is not None):
-            table = table[bin_order(bins, labels, name)]
+            table = table[bin_order(bins, labels, "units")]
         else:
             raise ValueError(
-                f"{name} must name a unit for each of the {bins.K} bins, but has shape "
+                f"units must name a unit for each of the {bins.K} bins, but has shape "
                 f"{table.shape}. To list each unit's bins, pass a dict of lists."
             )
     paths = [tuple(plain_labels(row)) for row in table.reshape(bins.K, -1)]
     if blank := [bins.describe(k) for k, path in enumerate(paths) if any(map(is_missing, path))]:
         raise ValueError(
-            f'{name} has no unit for the bins {first_labels(blank)}. Give them one, like "other".'
+            f'units has no unit for the bins {first_labels(blank)}. Give them one, like "other".'
         )
     if all(isinstance(unit, Real) for path in paths for unit in path):
         return paths, sorted(paths)
@@ -169,23 +169,23 @@ def is_missing(unit: Any) -> bool:
     return unit is None or (unit == unit) is not True
 
 
-def _grid_positions(bins: Bins, grid: Any, name: str) -> Array:
+def _grid_positions(bins: Bins, grid: Any) -> Array:
     """Return where each bin lies in the flattened `grid`, whose axes may be labelled."""
     positions: Any = np.arange(np.size(grid)).reshape(np.shape(grid))
     if hasattr(grid, "dims"):
         positions = grid.copy(data=positions)
     elif hasattr(grid, "iloc"):
         positions = type(grid)(positions, *grid.axes)
-    return bins.per_bin(positions, name).astype(int)
+    return bins.per_bin(positions, "units").astype(int)
 
 
-def _coarser(bins: Bins, coarse: Bins, name: str) -> Units:
+def _coarser(bins: Bins, coarse: Bins) -> Units:
     for each in (bins, coarse):
-        each.require_ordered(f"Bins as {name}")
+        each.require_ordered("Bins as units")
     aligned = coarse.ndim == bins.ndim and all(map(_among, coarse.edges, bins.edges))
     if not aligned or (index := coarse.index(bins.centers)).min() < 0:
         raise ValueError(
-            f"{name} is {coarse}, which does not merge whole bins of {bins}. Take its edges from "
+            f"units is {coarse}, which does not merge whole bins of {bins}. Take its edges from "
             "theirs, the first and the last included, or use bins.coarsen(factor)."
         )
     filled = np.bincount(index, minlength=coarse.K) > 0

@@ -81,13 +81,22 @@ class Design:
         width = len(self.owner)
         return sparse.csr_array((self.factor, (np.arange(width), self.owner)), (width, self.size))
 
+    @cached_property
+    def _transpose(self) -> Matrix:
+        """Kept, because SciPy would build it anew for every ``dense @ matrix``."""
+        return self.matrix.T
+
     def __call__(self, rates: Array) -> Array:
         """Return the vector over the columns."""
         return rates if self.is_identity else rates[..., self.owner] * self.factor + self.offset
 
     def collect(self, columns: Matrix) -> Matrix:
         """Apply the transpose to the last axis."""
-        return columns if self.is_identity else columns @ self.matrix
+        if self.is_identity:
+            return columns
+        return (
+            columns @ self.matrix if sparse.issparse(columns) else (self._transpose @ columns.T).T
+        )
 
 
 class FixedRows:

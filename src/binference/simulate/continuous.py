@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from binference.simulate.detection import collect, detection
 from binference.simulate.mock import Mock, truth_of
 from binference.simulate.noise import Noise
 from binference.simulate.posteriors import published
-from binference.simulate.shapes import fine_cells, masses, stretched
+from binference.simulate.shapes import Smooth, fine_cells, masses
 
 
 def mock_1d(
@@ -121,7 +120,7 @@ def mock_2d(
     bins = Bins.grid(*[np.linspace(0, 1, 11)] * 2) if bins is None else bins
     if not isinstance(bins, Bins) or bins.ndim != 2:
         raise ValueError(f"bins must have two axes, like Bins.grid(x_edges, y_edges), not {bins}.")
-    population = partial(stretched, _ridge, bins) if population is None else population
+    population = Smooth(_ridge, bins) if population is None else population
     noise, selection = Noise(sigma, skew, outliers, 2), Selection.coerce(selection, selection_mode)
     return _measured(n, bins, population, noise, selection, interim, n_samples, rng)
 

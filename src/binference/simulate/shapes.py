@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -87,6 +89,21 @@ def masses(shape: Any, bins: Bins, cells: Bins, name: str) -> Array:
     if found.ndim != 1 or not (np.all(found >= 0) and 0 < found.sum() < np.inf):
         raise ValueError(f"{name} must be one distribution, with some mass inside the bins.")
     return found / found.sum()
+
+
+@dataclass(frozen=True)
+class Smooth(Density):
+    """A density on the unit cube, stretched over `bins`, that changes little in a fine cell."""
+
+    density: Callable[[Array], Array]
+    bins: Bins
+
+    def masses(self, bins: Bins) -> Array:
+        """Integrate by Gauss's rule of two points on each axis."""
+        nodes = product(0.5 + np.array([-0.5, 0.5]) / np.sqrt(3), repeat=bins.ndim)
+        points = (bins.points(np.arange(bins.K), np.array(t)) for t in nodes)
+        values = [stretched(self.density, self.bins, z) / abs(bins.jacobian(z)) for z in points]
+        return np.mean(values, axis=0) * bins.widths
 
 
 def stretched(density: Callable[[Array], Array], bins: Bins, z: Array) -> Array:

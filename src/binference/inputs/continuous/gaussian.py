@@ -151,7 +151,8 @@ def _lazy_source(
     else:
         cov = _lazy_argument(cov, "cov", ids, (n, ndim, ndim))
     recipe = Recipe(n, basis.n_pieces).then(_source, PerObject(mean), sigma, cov, settings)
-    report_strays(*recipe.sum(partial(_strays, basis.bins)), n, options)
+    strays, between = recipe.sum(partial(_strays, basis.bins))
+    report_strays(strays, between, n, options)
     return LazySource(recipe)
 
 
@@ -167,8 +168,8 @@ def _lazy_argument(values: Any, name: str, ids: Array | None, shape: tuple[int, 
 
 
 def _strays(bins: Bins, pieces: Pieces) -> Any:
-    found = (find_strays(*source.distance(*extent(bins)), first) for source, first in pieces)
-    return reduce(add, found)
+    distances = ((source.distance(*extent(bins)), first) for source, first in pieces)
+    return reduce(add, (find_strays(sigmas, lost, first) for (sigmas, lost), first in distances))
 
 
 def _match_axes(mean: Any, sigma: Any, names: tuple[str | None, ...]) -> tuple[Any, Any]:

@@ -78,7 +78,7 @@ class SampleSource:
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Sum the samples into rows, with ``weight(z)`` in each term if given."""
-        sums, n, width = _Sums(self, basis, weight), len(self.samples), basis.n_pieces
+        sums, n, width = SampleSums(self, basis, weight), len(self.samples), basis.n_pieces
         # A spread of objects predicts the storage, so that sparse rows are never all held dense.
         pilot = np.linspace(0, n - 1, min(n, sums.step)).astype(int)
         thin = n > 0 and _is_thin(sums.rows(pilot)[0])
@@ -113,7 +113,7 @@ class SampleSource:
 
     def sample_variance(self, basis: Basis, piece_values: Array, weight: Weight = None) -> Array:
         """Return the relative Monte Carlo variance of each ``L_i . piece_values``."""
-        sums, n = _Sums(self, basis, weight), len(self.samples)
+        sums, n = SampleSums(self, basis, weight), len(self.samples)
         factors, variance = piece_values * sums.column_factor, np.empty(n)
         factors = factors / (factors.max() or 1.0)
         for start in range(0, n, sums.step):
@@ -127,7 +127,7 @@ class SampleSource:
 
     def overlaps(self, basis: Basis, weight: Weight = None) -> Overlaps:
         """Return the second moments of the terms of each row, relative to the row."""
-        sums, n, width = _Sums(self, basis, weight), len(self.samples), basis.n_pieces
+        sums, n, width = SampleSums(self, basis, weight), len(self.samples), basis.n_pieces
         group = width if self.components else basis.pieces_per_cell
         first, second = np.triu_indices(group)
         left, right = ((np.arange(0, width, group)[:, None] + c).ravel() for c in (first, second))
@@ -152,7 +152,7 @@ class SampleSource:
         return Overlaps(sparse.vstack(blocks, format="csr"), left, right, sums.drawn)
 
 
-class _Sums:
+class SampleSums:
     """One pass over the samples on one basis, which records what it finds about each object."""
 
     def __init__(self, source: SampleSource, basis: Basis, weight: Weight) -> None:

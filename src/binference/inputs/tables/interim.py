@@ -19,7 +19,7 @@ from binference.inputs.tables.masked import masked_grid, with_masked
 from binference.inputs.tables.normalisation import posterior_representation
 from binference.inputs.tables.reader import Table
 
-_TINY = np.log(30)  # how far below its peak an interim prior amplifies rounding
+LOG_TINY_PRIOR = np.log(30)  # how far below its peak an interim prior amplifies rounding
 
 
 def convert_posteriors(
@@ -69,8 +69,8 @@ def convert_posteriors(
     converted = Converted(values, log_scale, unconstrained, meta=meta)
     if shared is None:
         return converted
-    tiny = (shared < shared.max() - _TINY) & (shared > -np.inf)
-    if tiny.any() and (level := _resolution(table.sample())):
+    tiny = (shared < shared.max() - LOG_TINY_PRIOR) & (shared > -np.inf)
+    if tiny.any() and (level := rounding_level(table.sample())):
         logs = np.log(level) + log_volume + log_reciprocal(shared) + log_total
         meta["log_resolution"] = np.where(tiny, logs, -np.inf)
     if (cells := masked_grid(table)) is None or _shape(interim) == (bins.K,):
@@ -81,11 +81,11 @@ def convert_posteriors(
         return converted  # interim was not given for the masked cells
     logs = outer.log_masses(cells)
     # Under a still tinier prior, rounding could pass for a population.
-    logs = np.where(logs > shared.max() - 2 * _TINY, -logs, -np.inf)
+    logs = np.where(logs > shared.max() - 2 * LOG_TINY_PRIOR, -logs, -np.inf)
     return with_masked(converted, table, cells, logs + _log_volume(kind, cells) + log_total)
 
 
-def _resolution(sample: Array) -> float:
+def rounding_level(sample: Array) -> float:
     """Return the value below which entries were rounded to zero or clipped; 0 if they were not.
 
     Either leaves a pile of entries at the smallest value, which renormalising blurs a little.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,10 @@ from binference.inputs.continuous.division import Divisor
 from binference.inputs.continuous.functions import elementwise
 from binference.inputs.continuous.gaussian_source import GaussianSource
 from binference.inputs.likelihoods import Likelihoods
-from binference.inputs.sampled.importance import SampleSource, _Sums
+from binference.inputs.sampled.importance import SampleSource, SampleSums
 from binference.inputs.source import Source, Weight
-from binference.inputs.values.normal import draw_normal
-from binference.inputs.values.steps import Steps, exact_values
-from binference.rows.thinning import search
+from binference.inputs.values.normal import NormalDraws
+from binference.inputs.values.steps import Steps
 
 _VALUES = 1 << 15  # drawn at once
 
@@ -50,12 +50,14 @@ def draw_values(
     if source is None:
         _warn_flat(data)
     values, steps = np.empty((*pieces.shape, basis.bins.ndim)), Steps(basis)
+    normal, other = NormalDraws(basis, weight, steps), partial(_draw, basis, weight, steps)
     step = max(1, _VALUES // len(pieces))
     for start in range(0, len(index), step):
         part = slice(start, start + step)
         own = None if source is None else source.subset(index[part])
         signal = pieces[:, part] < basis.n_pieces
-        drawn = _draw(own, basis, steps, weight, pieces[:, part] * signal, rng)
+        draw: Any = normal if isinstance(own, GaussianSource) else other
+        drawn = draw(own, pieces[:, part] * signal, rng)
         values[:, part] = np.where(signal[..., None], drawn, np.nan)
     return values[..., 0] if basis.bins.ndim == 1 else values
 
@@ -79,32 +81,20 @@ def _warn_flat(data: Likelihoods) -> None:
 
 
 def _draw(
-    source: Source | None,
     basis: Basis,
-    steps: Steps,
     weight: Weight,
+    steps: Steps,
+    source: Source | None,
     pieces: Array,
     rng: np.random.Generator,
 ) -> Array:
-    if isinstance(source, GaussianSource):
-        return draw_normal(source, basis, weight, pieces, rng)
     values = np.full((*pieces.shape, basis.bins.ndim), np.nan)
     if isinstance(source, SampleSource):
         values = _resample(source, basis, weight, pieces, rng)
         if not np.isnan(values).any():
             return values
         source = None  # a floor gives mass to pieces that hold no sample
-    found = np.empty(pieces.shape, np.intp)
-    for part in steps.parts(pieces.shape[1]):
-        chances, own = steps.chances(source, weight, part), pieces[:, part]
-        rows = (own + np.arange(len(part)) * basis.n_pieces).ravel()
-        table = chances.reshape(-1, chances.shape[-1])
-        batches = np.array_split(rows, 1 + len(rows) * table.shape[1] // (8 * _VALUES))
-        within = np.concatenate([search(table[batch], rng) for batch in batches])
-        found[:, part] = steps.of_cell[basis.piece_cell[own], within.reshape(own.shape)]
-    drawn = steps.bins.points(found, rng.random(values.shape)).reshape(values.shape)
-    if (exact := exact_values(source, basis.bins.ndim)) is not None:
-        values[:] = exact
+    drawn = steps.draw(source, weight, pieces, rng)
     return np.where(np.isnan(values), drawn, values)
 
 
@@ -113,7 +103,7 @@ def _resample(
 ) -> Array:
     """Pick among an object's samples by their terms in the piece; NaN if it has none there."""
     n, values = len(source.samples), np.full((*pieces.shape, source.ndim), np.nan)
-    sums = _Sums(source, basis, weight)
+    sums = SampleSums(source, basis, weight)
     for start in range(0, n, sums.step):
         rows = slice(start, start + sums.step)
         counts, columns, terms, _ = sums.terms(rows)

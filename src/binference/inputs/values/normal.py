@@ -10,71 +10,111 @@ from binference.bins import Basis
 from binference.bins.quadrature import evaluate, piece_shapes
 from binference.inputs.continuous.gaussian_source import GaussianSource
 from binference.inputs.source import Weight
+from binference.inputs.values.steps import Steps
 
 _SWEEPS = 16
 _FLAT = 1e7  # a Gaussian so many times wider than a cell is flat in it
+_UNEVEN = 3.0  # the ratio of the measure times the selection, within a cell
+_MARGIN = 1.1  # for a maximum that lies between the ends of a step
 
 
-def draw_normal(
-    source: GaussianSource, basis: Basis, weight: Weight, pieces: Array, rng: np.random.Generator
-) -> Array:
-    """Draw a value in each of `pieces` (draws, objects); the result has a last axis for the axes.
+class NormalDraws:
+    """Draws values within the pieces of `basis`, under a selection `weight`.
 
     Independent axes in flat, linear cells take one exact draw. Otherwise Gibbs sweeps follow, whose
     Gaussian conditionals a Metropolis step corrects for the measure, the piece and the selection.
+    On one axis the proposals are independent, so a proposal that would also pass as a rejection
+    sample is an exact draw, and ends its chain. That takes about two proposals.
+    In an uneven cell the proposals may all miss the target, as behind a cut in the selection, so
+    the chains start there from a draw on `steps`.
     """
-    cells, cell = basis.cells, basis.piece_cell[pieces]
-    ends = [
-        np.sort([edges[index], edges[index + 1]], axis=0)[:, cell]
-        for edges, index in zip(cells.edges, cells.axis_index, strict=True)
-    ]
-    scale = np.where((source.sigma > 0) & (source.sigma < np.inf), source.sigma, 1.0)
-    correlation = source.correlation
-    if correlation is None:
-        correlation = np.broadcast_to(np.eye(cells.ndim), (len(source), cells.ndim, cells.ndim))
-    z = np.broadcast_to(source.mean, (*pieces.shape, cells.ndim)).copy()
 
-    def conditional(axis: int, given: int) -> Array:
-        """Draw one axis, given the others among the first `given`."""
-        precision = np.linalg.inv(correlation[:, :given, :given])[:, axis]
-        others = ((z - source.mean) / scale)[..., :given]
-        others[..., axis] = 0.0
-        shift = np.vecdot(others, precision) / precision[:, axis] * scale[:, axis]
-        sigma = source.sigma[:, axis] / np.sqrt(precision[:, axis])
-        low, high = ends[axis]
-        return _truncated(source.mean[:, axis] - shift, sigma, low, high, rng)
+    def __init__(self, basis: Basis, weight: Weight, steps: Steps) -> None:
+        cells = basis.cells
+        self._basis, self._weight, self._steps = basis, weight, steps
+        linear = all(measure.is_linear for measure in cells.measures)
+        self._plain = weight is None and not basis.order and linear
+        self._ends = [
+            np.sort([edges[index], edges[index + 1]], axis=0)[:, basis.piece_cell]
+            for edges, index in zip(cells.edges, cells.axis_index, strict=True)
+        ]
+        least, most = steps.extremes(self._density)
+        self._uneven = most > _UNEVEN * least
+        self._ceiling = _MARGIN * basis.pieces_per_cell * most  # a bound on `_factor`
 
-    for axis in range(cells.ndim):
-        z[..., axis] = conditional(axis, axis + 1)
-    plain = weight is None and not basis.order and all(m.is_linear for m in cells.measures)
-    if plain and source.correlation is None:
-        return z
-    factor = _factor(basis, weight, pieces, z)
-    for axis in np.tile(np.arange(cells.ndim), _SWEEPS):
-        proposal = z.copy()
-        proposal[..., axis] = conditional(axis, cells.ndim)
-        proposed = factor if plain else _factor(basis, weight, pieces, proposal)
-        kept = rng.random(pieces.shape) * factor <= proposed
-        z[kept], factor = proposal[kept], np.where(kept, proposed, factor)
-    return z
+    def __call__(self, source: GaussianSource, pieces: Array, rng: np.random.Generator) -> Array:
+        """Draw a value in each of `pieces` (draws, objects), with a last axis for the axes."""
+        shape, ndim = pieces.shape, self._basis.cells.ndim
+        owners, pieces = np.tile(np.arange(len(source)), len(pieces)), pieces.ravel()
+        z = source.mean.take(owners, axis=0)
+        for axis in range(ndim):
+            normal = _conditional(source, owners, z[:, : axis + 1], axis)
+            z[:, axis] = _truncated(*normal, self._ends[axis].take(pieces, axis=1), rng)
+        uneven = self._uneven[pieces].reshape(shape)
+        if (some := np.flatnonzero(uneven.any(axis=0))).size:
+            own = pieces.reshape(shape)[:, some]
+            starts = self._steps.draw(source.subset(some), self._weight, own, rng)
+            z[uneven.ravel()] = starts[uneven[:, some]]
+        if not self._plain or source.correlation is not None:
+            self._sweep(source, owners, pieces, z, rng)
+        return z.reshape(*shape, ndim)
+
+    def _sweep(
+        self,
+        source: GaussianSource,
+        owners: Array,
+        pieces: Array,
+        z: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        """Move the values `z`, in place, to their target."""
+        at, factor, ndim = np.arange(len(z)), self._factor(pieces, z), z.shape[1]
+        for axis in list(range(ndim)) * _SWEEPS:
+            proposal = z.take(at, axis=0)
+            normal = _conditional(source, owners, proposal, axis)
+            proposal[:, axis] = _truncated(*normal, self._ends[axis].take(pieces, axis=1), rng)
+            proposed, level = self._factor(pieces, proposal), rng.random(len(at))
+            kept = np.flatnonzero(level * factor <= proposed)
+            z[at[kept], axis], factor[kept] = proposal[kept, axis], proposed[kept]
+            if ndim == 1:
+                going = np.flatnonzero(
+                    level * np.maximum(self._ceiling[pieces], factor) >= proposed
+                )
+                at, owners, pieces, factor = (each[going] for each in (at, owners, pieces, factor))
+                if not at.size:
+                    break
+
+    def _density(self, points: Array) -> Array:
+        """Return the measure times the selection."""
+        slope = abs(self._basis.cells.jacobian(points))
+        return slope if self._weight is None else slope * evaluate(self._weight, points)
+
+    def _factor(self, pieces: Array, z: Array) -> Array:
+        """Return what multiplies the likelihood in the density of `z`, given its piece."""
+        if self._plain:
+            return np.ones(len(z))
+        basis, points = self._basis, z[:, 0] if z.shape[1] == 1 else z
+        shapes = piece_shapes(basis.cells.local(basis.piece_cell[pieces], points), basis.order)
+        return shapes[np.arange(len(z)), pieces % basis.pieces_per_cell] * self._density(points)
 
 
-def _factor(basis: Basis, weight: Weight, pieces: Array, z: Array) -> Array:
-    """Return what multiplies the likelihood in the density of `z`, given its piece."""
-    cells, flat = basis.cells, pieces.ravel()
-    points = z.ravel() if cells.ndim == 1 else z.reshape(-1, cells.ndim)
-    shapes = piece_shapes(cells.local(basis.piece_cell[flat], points), basis.order)
-    factor = shapes[np.arange(len(flat)), flat % basis.pieces_per_cell] * abs(
-        cells.jacobian(points)
-    )
-    return (factor if weight is None else factor * evaluate(weight, points)).reshape(pieces.shape)
+def _conditional(source: GaussianSource, owners: Array, z: Array, axis: int) -> tuple[Array, Array]:
+    """Return the mean and s.d. of one axis, given the others among the columns of `z`."""
+    mean, sigma, given = source.mean[:, axis][owners], source.sigma[:, axis][owners], z.shape[1]
+    if source.correlation is None:
+        return mean, sigma
+    scale = np.where((source.sigma > 0) & (source.sigma < np.inf), source.sigma, 1.0)[:, :given]
+    precision = np.linalg.inv(source.correlation[:, :given, :given])[:, axis]
+    slopes = precision / precision[:, [axis]] * scale[:, [axis]] / scale
+    slopes[:, axis] = 0.0
+    offsets = z - source.mean[:, :given].take(owners, axis=0)
+    shift = np.einsum("na,na->n", offsets, slopes.take(owners, axis=0))
+    return mean - shift, sigma / np.sqrt(precision[:, axis])[owners]
 
 
-def _truncated(
-    mean: Array, sigma: Array, low: Array, high: Array, rng: np.random.Generator
-) -> Array:
+def _truncated(mean: Array, sigma: Array, ends: Array, rng: np.random.Generator) -> Array:
     """Invert the normal CDF between two ends, in logs and in the lower tail, where it is exact."""
-    level = 1 - rng.random(low.shape)
+    (low, high), level = ends, 1 - rng.random(len(mean))
     with np.errstate(all="ignore"):
         signed = np.where(low + high > 2 * mean, -sigma, sigma)
         first, second = (low - mean) / signed, (high - mean) / signed

@@ -125,7 +125,7 @@ class ColumnDraws:
             if depth is not None:
                 raise ValueError("depth counts the levels of nested units. Pass units= too.")
             return groups, bin_labels(bins)
-        read = read_units(bins, units, depth, "units")
+        read = read_units(bins, units, depth)
         return groups @ read.matrix, bin_labels(read.bins)
 
 

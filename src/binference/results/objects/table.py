@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -137,16 +138,15 @@ def _segments(data: Likelihoods, index: Array, pieces: Array, axis: int) -> Iter
     edges, along = steps.bins.edges[axis], steps.bins.axis_index[axis][steps.of_cell.ravel()]
     if edges[0] > edges[-1]:
         edges, along = edges[::-1], len(edges) - 2 - along
-    collect = sparse.eye_array(len(edges) - 1, format="csr")[along]
+    collect = sparse.eye_array(len(edges) - 1, format="csr")[along].T
     source = None if data.source is None else data.source.subset(index)
     exact = exact_values(source, cells.ndim)
     for part in steps.parts(len(index)):
-        joint = steps.chances(source, data._truth_function, part) * pieces[part, :, None]
-        by_cell = joint.reshape(len(part), cells.K, -1, joint.shape[-1]).sum(axis=2)
+        by_step = steps.posterior(source, data._truth_function, part, pieces[part])
         low, high = edges[:-1], edges[1:]
         if exact is not None and not np.isnan(known := exact[part, axis, None]).all():
             low, high = (np.where(np.isnan(known), end, known) for end in (low, high))
-        yield by_cell.reshape(len(part), -1) @ collect, low, high
+        yield (collect @ by_step.reshape(-1, len(part))).T, low, high
 
 
 def _disjoint(masses: Array, low: Array, high: Array) -> _Segments:
@@ -160,9 +160,12 @@ def _disjoint(masses: Array, low: Array, high: Array) -> _Segments:
 
 def _describe(masses: Array, low: Array, high: Array, level: float, null: Array) -> Array:
     """Return the mean, s.d., interval, lfdr and lfsr of mixtures of uniform segments."""
+    average = partial(np.einsum, "...s,...s->...", masses)  # vecdot is slow on a transpose
     width, middle = high - low, (low + high) / 2
-    mean = np.vecdot(masses, middle)
-    std = np.sqrt(np.vecdot(masses, (middle - mean[:, None]) ** 2 + width**2 / 12))
+    mean = average(middle)
+    std = np.sqrt(
+        average(np.subtract(middle, mean[:, None], order="F") ** 2) + average(width**2 / 12)
+    )
     running, rows, ends = masses.cumsum(axis=1), np.arange(len(masses)), []
     for q in ((1 - level) / 2, (1 + level) / 2):
         at = rows, np.minimum((running < q).sum(axis=1), masses.shape[1] - 1)
@@ -171,8 +174,8 @@ def _describe(masses: Array, low: Array, high: Array, level: float, null: Array)
     scale = np.where(width > 0, width, 1.0)
     below = np.where(width > 0, np.clip((null[0] - low) / scale, 0, 1), low < null[0])
     above = np.where(width > 0, np.clip((high - null[1]) / scale, 0, 1), high > null[1])
-    lfdr = np.vecdot(masses, np.round(1 - below - above, 14))
-    lfsr = lfdr + np.minimum(np.vecdot(masses, below), np.vecdot(masses, above))
+    lfdr = average(np.round(1 - below - above, 14))
+    lfsr = lfdr + np.minimum(average(below), average(above))
     return np.array([mean, std, *ends, np.clip(lfdr, 0, 1), np.clip(lfsr, 0, 1)])
 
 
