@@ -1,10 +1,13 @@
-"""Time `infer_mixture` against a plain telescoping sweep, and its cycle against N.
+"""Time `infer_mixture` against a plain telescoping sweep, and whole fits against N.
 
-    OMP_NUM_THREADS=1 python benchmarks/mixtures.py [--scale 0.1]
+    OMP_NUM_THREADS=1 python benchmarks/mixtures.py [--scale 0.1] [--sizes 1e3 1e4 1e5]
 
 The plain sweep is one chain of vectorised NumPy, and is not charged for its warm-up. Our clock
 covers the whole call. Both are judged by the bulk ESS of the number of clusters, on the galaxy
 velocities under the model of Richardson and Green. The floors are for scale 1.
+
+The fit to 1e5 objects takes several minutes, so it runs only if `--sizes` asks for it. A run that
+fails its check of convergence may grow 2.5 times, so the times vary that much between seeds.
 """
 
 from __future__ import annotations
@@ -17,7 +20,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from binference.convergence import ess
-from binference.mixtures import MFM, Telescoping, infer_mixture
+from binference.mixtures import MFM, infer_mixture
 
 GALAXY = Path(__file__).parents[2] / "shared" / "data" / "mixture_galaxy"
 
@@ -77,18 +80,19 @@ def against_plain(folder: Path, scale: float) -> None:
         print(f"Largest error in p({name}) against Nmix: {error:.4f} (at most 0.015)", flush=True)
 
 
-def against_size(scale: float) -> None:
-    """Print the time of one cycle of 8 chains on three groups, as N grows."""
-    for n in (np.array([1e3, 1e4, 1e5]) * scale).astype(int):
+def against_size(sizes: list[float]) -> None:
+    """Print the time of a whole default fit to three groups, as N grows."""
+    for n in map(int, sizes):
         rng = np.random.default_rng(0)
         y = rng.normal(rng.choice([-3.0, 0.0, 4.0], n), 0.8)
         began = process_time()
-        result = Telescoping(y, n_chains=8, rng=0).run(4)
+        result = infer_mixture(y, rng=0, check=False)
         seconds, info = process_time() - began, result.info
-        cycles = info["n_warmup"] + 4 * info["thin"]
+        cycles = info["thin"] * len(result.n_clusters) // result.n_chains
         print(
-            f"N = {n}: {seconds:.1f} s for {cycles} cycles = {1e6 * seconds / cycles / n:.2f} us "
-            f"for each object and cycle; P(K+ = 3) = {np.mean(result.n_clusters == 3):.2f}",
+            f"N = {n}: {seconds:.1f} s = {1e3 * seconds / n:.2f} ms for each object; "
+            f"{result.n_chains} chains of {info['n_warmup']} + {cycles} cycles, after "
+            f"{info['retunes']} discarded runs\n  {result}",
             flush=True,
         )
 
@@ -96,11 +100,12 @@ def against_size(scale: float) -> None:
 def main() -> None:
     """Print the figures."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--scale", type=float, default=1.0, help="factor on lengths and sizes")
+    parser.add_argument("--scale", type=float, default=1.0, help="factor on the galaxy runs")
+    parser.add_argument("--sizes", type=float, nargs="*", default=[1e3, 1e4], help="values of N")
     parser.add_argument("--galaxy", type=Path, default=GALAXY, help="the folder of the data")
     options = parser.parse_args()
     against_plain(options.galaxy, options.scale)
-    against_size(options.scale)
+    against_size(options.sizes)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,15 @@
 
 Each trial draws a mixture from the prior with SciPy alone, observes 20 objects, and ranks the
 truth among the last states of 16 chains, which are independent. It prints the p-value of uniform
-ranks in each quantity. The last kind of trial fits the wrong model, and should fail.
+ranks in each quantity. Among the 15 of the right models, one falls below 0.01 by chance for about
+one seed in seven. The last kind of trial fits the wrong model, and should fail.
+
+Most draws of the prior lie to one side of the step in the selection, which then has no effect. Only
+catalogues with measurements on both sides are fitted: a choice by the data keeps ranks uniform.
 """
 
-import sys
+import argparse
+from itertools import count, islice
 
 import numpy as np
 from scipy import stats
@@ -25,7 +30,7 @@ def chance(x):
 
 
 def trial(kind, rng):
-    """Return the rank of the truth, from 0 to 16, in each of `NAMES`."""
+    """Return the rank of the truth, from 0 to 16, in each of `NAMES`; or None if set aside."""
     k, alpha = PRIOR.n_components.rvs(random_state=rng), stats.f(6, 3).rvs(random_state=rng)
     logs = np.log(rng.gamma(1 + alpha / k, size=k)) - rng.exponential(k / alpha, k)
     weights = np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
@@ -49,7 +54,9 @@ def trial(kind, rng):
         measured = rng.normal(BINS.centers[BINS.index(true[found])], 0.1)
         data = [Likelihoods(stats.norm.pdf(measured[:, None], BINS.centers, 0.1), BINS)]
     else:
-        data = [rng.normal(true[found], 0.1), 0.1]
+        data = [measured := rng.normal(true[found], 0.1), 0.1]
+    if not 3 <= (measured < 0.5).sum() <= N - 3:
+        return None
     result = Telescoping(*data, **options).run(1)
 
     kept = result._draws
@@ -71,12 +78,18 @@ def trial(kind, rng):
 
 def p_values(kind, n_trials, rng):
     """Test the ranks of each of `NAMES` for uniformity."""
-    ranks = np.array([trial(kind, rng) for _ in range(n_trials)])
+    ranks = np.array(list(islice(filter(None, (trial(kind, rng) for _ in count())), n_trials)))
     levels = (ranks + rng.random(ranks.shape)) / (CHAINS + 1)
     return stats.kstest(levels, "uniform", axis=0).pvalue
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or KINDS:
-        found = p_values(name, int(sys.argv[1]), np.random.default_rng(0))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("n_trials", type=int)
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    for name in options.kinds:
+        rng = np.random.default_rng([options.seed, KINDS.index(name)])
+        found = p_values(name, options.n_trials, rng)
         print(name, dict(zip(NAMES, found.round(3).tolist(), strict=True)), flush=True)

@@ -1,20 +1,21 @@
 """The sampler against answers found without it: enumeration, and weighted draws of the prior."""
 
-from functools import cache
+from functools import cache, partial
 from math import prod
 
 import numpy as np
 import pytest
 from agreement import limit, mean_z
 from scipy import stats
-from scipy.special import gammaln, logsumexp, softmax
+from scipy.special import gammaln, logsumexp, ndtr, softmax
 
 from binference import Bins, Likelihoods, Selection
 from binference.convergence import mcse
 from binference.mixtures import MFM, Family, Normal, Poisson, Telescoping
 from binference.mixtures.family import accepted
 from binference.mixtures.moves import select
-from binference.mixtures.state import Clusters
+from binference.mixtures.observations import Exact
+from binference.mixtures.state import Clusters, Mixtures
 
 slow = pytest.mark.slow
 COUNT = stats.poisson(2, loc=1)
@@ -94,6 +95,26 @@ def test_a_learned_concentration_agrees_with_enumeration(weights, rng):
     # Without the Jacobian of the walk on its log, the prior would be Gamma(1).
     wrong = enumerated(poisson_marginal, 8, weights, stats.gamma(1).ppf(levels), even)
     assert worst(result, *wrong) > limit(10)
+
+
+@slow
+def test_excursions_on_wrong_coarse_data_are_exact(rng):
+    prior = MFM(COUNT, "dynamic", 1.0, Poisson(shape=2, rate=0.3))
+    sampler = Telescoping(COUNTS, prior=prior, n_chains=256, start=(1, 6), rng=rng)
+    kernel, wrong = sampler._tuned().kernel, Exact(sampler.data.family, sampler.data.values[::2])
+    # With one sweep to many excursions, the sweep cannot hide a fault of theirs.
+    kernel.proposals, kernel.n_sweeps, kernel.thin = [partial(kernel.excursion, wrong)] * 6, 1, 1
+    kernel.data.n_objects = 100  # three moves in each
+    assert worst(sampler.run(40), *enumerated(poisson_marginal, 8, "dynamic", 1.0)) < limit(10)
+
+
+def test_coarse_data_rank_close_mixtures_as_all_the_data_do(rng):
+    values = np.r_[rng.normal(0, 1, 10_000), rng.normal(3, 0.02, 10_000), 9.0]
+    data = Telescoping(values).data
+    parameters = [[0, 1], [3, 4e-4]] + rng.normal(size=(20, 2, 2)) * [[0.02, 0.03], [4e-4, 1e-5]]
+    mixtures = Mixtures(np.log(np.full((20, 2), 0.5)), parameters, np.zeros((20, 0)), np.ones(20))
+    exact = data.log_likelihood(mixtures)
+    assert np.std(data.coarse.log_likelihood(mixtures) - exact) < 0.2 * exact.std()
 
 
 def normal_marginal(values, covariances, family, rng):
@@ -187,14 +208,15 @@ def prior_draws(n, rng):
 SMALL = MFM(stats.randint(1, 4), "static", 1.0, Normal((-1, 1), shape=3, scale=2.0))
 
 
-def worst_weighted(result, draws, likelihood):
-    """Compare K and the mixture's mean with prior draws that are weighted by their likelihood."""
-    counts, weights, means, _ = draws
-    kept, share = result._draws, likelihood / likelihood.sum()
-    centre = np.bincount(kept.owner, kept.weights * kept.parameters[:, 0])
-    pairs = [(result.n_components == k, counts == k) for k in (1, 2, 3)]
-    scores = []
-    for ours, theirs in [*pairs, (centre, (weights * means).sum(axis=1))]:
+def centres(result):
+    kept = result._draws
+    return np.bincount(kept.owner, kept.weights * kept.parameters[:, 0])
+
+
+def worst_pair(result, sampled, drawn, likelihood):
+    """Compare summaries of the chains with those of prior draws, weighted by their likelihood."""
+    share, scores = likelihood / likelihood.sum(), []
+    for ours, theirs in zip(sampled, drawn, strict=True):
         expected = share @ theirs
         error = np.hypot(
             mcse(ours.reshape(result.n_chains, -1).astype(float)),
@@ -202,6 +224,14 @@ def worst_weighted(result, draws, likelihood):
         )
         scores.append(abs(ours.mean() - expected) / error)
     return max(scores)
+
+
+def worst_weighted(result, draws, likelihood):
+    """Compare K and the mixture's mean."""
+    counts, weights, means, _ = draws
+    k = np.arange(1, 4)[:, None]
+    sampled = [*(result.n_components == k), centres(result)]
+    return worst_pair(result, sampled, [*(counts == k), (weights * means).sum(axis=1)], likelihood)
 
 
 def step(x):
@@ -228,6 +258,46 @@ def test_selected_values_agree_with_weighted_prior_draws(error, mode, rng):
         likelihood *= each.sum(axis=1)
     assert worst_weighted(result, draws, likelihood / detected**4) < limit(4)
     assert worst_weighted(result, draws, likelihood) > limit(4)
+
+
+def default_prior_draws(values, error, n, rng):
+    """Return summaries of draws of `DEFAULT`, their likelihood under `step`, and its normaliser."""
+    counts = rng.geometric(rng.beta(4, 3, n))
+    alpha, scale = rng.f(6, 3, n), rng.gamma(0.5, 1 / 20, n)
+    owner, firsts = np.arange(n).repeat(counts), np.cumsum(counts) - counts
+    gamma = (alpha / counts)[owner]
+    logs = np.log(rng.standard_gamma(1 + gamma)) - rng.exponential(1 / gamma)
+    weights = np.exp(logs - np.logaddexp.reduceat(logs, firsts)[owner])
+    mean, std = rng.standard_normal(len(owner)), rng.gamma(2.5, 1 / scale[owner]) ** -0.5
+    total, likelihood = np.hypot(std, error), np.ones(n)
+    for value in values:
+        truth = mean + (std / total) ** 2 * (value - mean)
+        each = np.exp(-(((value - mean) / total) ** 2) / 2) / total
+        each *= 0.2 + 0.8 * ndtr(-truth * total / (std * error))
+        likelihood *= np.bincount(owner, weights * each)
+    detected = np.bincount(owner, weights * (0.2 + 0.8 * ndtr(-mean / std)))
+    centre = np.bincount(owner, weights * mean)
+    return summaries_of(counts, alpha, scale, centre), likelihood, detected ** len(values)
+
+
+def summaries_of(counts, alpha, scale, centre):
+    """The concentration enters by its log, since its own variance is infinite."""
+    return [counts == 1, counts == 2, counts == 3, counts, np.log(alpha), np.log(scale), centre]
+
+
+DEFAULT = MFM(family=Normal((-0.5, 0.5)))
+
+
+@slow
+def test_the_default_prior_with_noise_and_selection_agrees_with_weighted_draws(rng):
+    """Dynamic weights, a learned concentration and scale, and no limit on K, all at once."""
+    values = np.array([-0.3, -0.1, 0.05, 0.4])
+    result = fit(values, 0.1, prior=DEFAULT, selection=step, selection_mode="on_truth", rng=rng)
+    scale = result.hyperparameters[:, 0]
+    ours = summaries_of(result.n_components, result.concentration, scale, centres(result))
+    theirs, likelihood, detected = default_prior_draws(values, 0.1, 400_000, rng)
+    assert worst_pair(result, ours, theirs, likelihood / detected) < limit(7)
+    assert worst_pair(result, ours, theirs, likelihood) > limit(7)
 
 
 @slow

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,8 @@ from binference.mixtures.prior import MFM
 from binference.mixtures.state import Clusters, Mixtures, normalised
 
 _LABELS = 1 << 15  # kept from one draw of all chains, though at least one chain's are
+
+Proposal = Callable[[Mixtures, np.random.Generator], tuple[Mixtures, Array]]
 
 
 class State(NamedTuple):
@@ -48,8 +52,10 @@ class Telescope:
         moves = self.moves
         # Among few objects the sweep does well alone, and costs less than a move.
         self.n_sweeps = 3 if data.complete and data.n_objects < 200 else 1
-        self.proposals = [moves.split_or_merge]
-        if data.n_objects >= 200:
+        self.proposals: list[Proposal] = [moves.split_or_merge]
+        if data.coarse is not None:
+            self.proposals += [moves.shift, partial(self.excursion, data.coarse)]
+        elif data.n_objects >= 200:
             self.proposals += [moves.shift, moves.split_or_merge, moves.shift]
         if not data.complete:
             self.proposals.append(moves.walk)
@@ -74,18 +80,23 @@ class Telescope:
     def cycle(self, state: State, rng: np.random.Generator) -> tuple[State, Observations]:
         """Return the next state, and the data with what was imputed for it."""
         data, truths = self.data.imputed(state.mixtures, state.truths, rng)
-        mixtures, current = state.mixtures, data.log_likelihood(state.mixtures)
-        for propose in self.proposals:
-            mixtures = _with_free_column(mixtures)
-            trial, log_ratio = propose(mixtures, rng)
-            if (possible := log_ratio > -np.inf).any():
-                only_those = np.where(possible[:, None], trial.log_weights, -np.inf)
-                reached = data.log_likelihood(trial._replace(log_weights=only_those))
-                move = accepted(log_ratio + reached - current, rng)
-                mixtures, current = select(move, trial, mixtures), np.where(move, reached, current)
+        mixtures = _moved(state.mixtures, self.proposals, data, rng)[0]
         for _ in range(self.n_sweeps):
             mixtures, sizes = self.sweep(mixtures, data.refit(mixtures, rng), rng)
         return State(mixtures, sizes, truths), data
+
+    def excursion(
+        self, coarse: Observations, now: Mixtures, rng: np.random.Generator
+    ) -> tuple[Mixtures, Array]:
+        """Propose the end of many moves on `coarse` data (Liu 2001, surrogate transitions).
+
+        The moves come in random order, which makes the whole run reversible. Its ratio then only
+        undoes the coarse likelihood.
+        """
+        kinds = [self.moves.split_or_merge] * 2 + [self.moves.shift] * 2 + [self.moves.walk]
+        order = rng.integers(len(kinds), size=int(np.sqrt(self.data.n_objects) / 3))
+        end, gain = _moved(now, [kinds[kind] for kind in order], coarse, rng)
+        return end, -gain
 
     def sweep(
         self, old: Mixtures, clusters: Clusters, rng: np.random.Generator
@@ -124,10 +135,27 @@ def _partitions(data: Observations, mixtures: Mixtures, rng: np.random.Generator
     return labels.astype(np.min_scalar_type(labels.max()))
 
 
-def _with_free_column(mixtures: Mixtures) -> Mixtures:
-    if not mixtures.live.all(axis=1).any():
+def _moved(
+    mixtures: Mixtures, proposals: Sequence[Proposal], data: Observations, rng: np.random.Generator
+) -> tuple[Mixtures, Array]:
+    """Take a Metropolis step with each proposal; return the end, and its gain in log-likelihood."""
+    first = current = data.log_likelihood(mixtures)
+    for propose in proposals:
+        mixtures = _widened(mixtures, mixtures.live.sum(axis=1).max() + 1)
+        trial, log_ratio = propose(mixtures, rng)
+        if (possible := log_ratio > -np.inf).any():
+            only_those = np.where(possible[:, None], trial.log_weights, -np.inf)
+            reached = data.log_likelihood(trial._replace(log_weights=only_those))
+            move = accepted(log_ratio + reached - current, rng)
+            mixtures = select(move, trial, _widened(mixtures, trial.log_weights.shape[1]))
+            current = np.where(move, reached, current)
+    return mixtures, current - first
+
+
+def _widened(mixtures: Mixtures, n_columns: int) -> Mixtures:
+    if (more := n_columns - mixtures.log_weights.shape[1]) <= 0:
         return mixtures
     return mixtures._replace(
-        log_weights=np.pad(mixtures.log_weights, [(0, 0), (0, 1)], constant_values=-np.inf),
-        parameters=np.pad(mixtures.parameters, [(0, 0), (0, 1), (0, 0)]),
+        log_weights=np.pad(mixtures.log_weights, [(0, 0), (0, more)], constant_values=-np.inf),
+        parameters=np.pad(mixtures.parameters, [(0, 0), (0, more), (0, 0)]),
     )

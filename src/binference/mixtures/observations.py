@@ -28,6 +28,8 @@ class Observations(ABC):
         The cost of a pass over them, in exact values.
     complete : bool
         Whether the labels are all that is unknown about the objects.
+    coarse : Observations or None
+        A cheap approximation, on which many moves can be made for one pass over the data.
     """
 
     family: Family
@@ -35,6 +37,7 @@ class Observations(ABC):
     n_objects: float
     work: int
     complete = False
+    coarse: Observations | None = None
 
     def imputed(
         self, mixtures: Mixtures, truths: Any, rng: np.random.Generator

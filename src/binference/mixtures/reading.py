@@ -12,6 +12,7 @@ from binference._types import Array
 from binference.inputs import Likelihoods, Selection
 from binference.inputs.continuous.arguments import per_object
 from binference.mixtures.binned import Binned
+from binference.mixtures.coarse import FEWEST_OBJECTS, Coarse
 from binference.mixtures.family import Family
 from binference.mixtures.noisy import Noisy
 from binference.mixtures.normal import Normal
@@ -39,6 +40,8 @@ def read_values(
     if errors is None:
         family.check_values(values)
         detected = Exact(family, values)
+        if values.shape[1] == 1 and len(values) >= FEWEST_OBJECTS:
+            detected.coarse = Coarse(family, values)
         if callable(selection) and selection_mode is None:
             selection_mode = "on_truth"  # without errors, the two modes agree
     elif isinstance(family, Normal):
