@@ -20,7 +20,7 @@ BLURRED = bi.Likelihoods([[1, 0.9], [0.9, 1]], weights=[500, 500])
         (EXACT, {"prior": bi.LogisticNormal()}, "hmc", "takes this model"),
         (EXACT, {"target_accept": 0.9}, "hmc", "these options"),
         (EXACT, {"max_depth": 5}, "nuts", "these options"),
-        (BLURRED, {"keep_counts": True}, "gibbs", "these options"),
+        (BLURRED, {"keep_counts": True, "n_warmup": 5}, "gibbs", "these options"),
     ],
 )
 def test_the_choice_and_its_reason(data, options, method, reason):

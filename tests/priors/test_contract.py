@@ -67,7 +67,10 @@ def stein_z(bound, x, tilt=0.0):
 def test_the_list_holds_every_prior():
     exported = [getattr(bi, name) for name in bi.__all__]
     classes = {c for c in exported if isinstance(c, type) and issubclass(c, bi.PopulationPrior)}
-    assert classes - {bi.PopulationPrior} == {type(prior) for prior in PRIORS.values()}
+    # A mixture is fitted through its components, and has tests of its own.
+    assert classes - {bi.PopulationPrior, bi.MixturePrior} == {
+        type(prior) for prior in PRIORS.values()
+    }
 
 
 @pytest.mark.parametrize("selection", [None, [1, 0.5, 0.2, 0.9, 0.6]])

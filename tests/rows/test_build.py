@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from binference.rows import build, limits
+from binference.rows import limits
 from binference.rows.build import assemble, exponentiate
 
 

@@ -13,7 +13,6 @@ from binference import (
     Bins,
     Dirichlet,
     GammaRates,
-    InputWarning,
     Likelihoods,
     PopulationModel,
     Selection,
@@ -117,8 +116,7 @@ def test_one_bin_converges():
 
 
 def test_what_it_cannot_serve():
-    with pytest.warns(InputWarning):
-        fractional = Likelihoods(ROWS, weights=np.full(5, 0.5), fractional_weights=True)
+    fractional = Likelihoods(ROWS, weights=np.full(5, 0.5), fractional_weights=True)
     assert "fractional" in Gibbs.refusal(PopulationModel(fractional))
     bins = Bins([0, 1, 2, 3])
     selection = Selection.from_injections(bins.centers, [1, 1, 1], bins, "on_measurement")

@@ -217,7 +217,7 @@ class Distribution(Density):
         made = cls(family, parameters, name)
         invalid = np.isnan(made.call("support")[0])
         if allow_nan:
-            invalid &= ~np.isnan(list(parameters.values())).any(axis=0)
+            invalid &= ~np.isnan(np.array([*parameters.values()])).any(axis=0)
         refuse(invalid, None, f"{name} has invalid parameters", "Check its shape and scale.")
         return made
 

@@ -51,6 +51,7 @@ def infer_groups(
 
     Examples
     --------
+    >>> import numpy as np
     >>> from binference import Likelihoods, infer_groups
     >>> lk = Likelihoods(np.eye(2)[[0, 1, 0, 1]], weights=[900, 100, 200, 800])
     >>> fits = infer_groups(lk, ["north", "north", "south", "south"], rng=0)

@@ -16,7 +16,7 @@ def refuse_bins(bad: Array, bins: Bins, problem: str, way_out: str) -> None:
     """Raise "`problem` in <the first bad bins>. `way_out`" if any bin is `bad`."""
     where = np.flatnonzero(bad)
     if where.size:
-        shown = "; ".join(f"bin {k}, {bins.describe(k)}" for k in where[:SHOWN])
+        shown = "; ".join(f"bin {k}, {bins.describe(k)}" for k in where[:SHOWN].tolist())
         raise ValueError(f"{problem} in {where.size} of {bins.K} bins (first: {shown}). {way_out}")
 
 
