@@ -67,7 +67,8 @@ def to_cosmosis(
 def _extension(fits: Any, name: str, densities: Array, edges: Array) -> Any:
     columns = {"Z_LOW": edges[:-1], "Z_MID": (edges[:-1] + edges[1:]) / 2, "Z_HIGH": edges[1:]}
     columns |= {f"BIN{t}": density for t, density in enumerate(densities, 1)}
-    extension = fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), names=list(columns)))
+    fields = np.dtype([(column, float) for column in columns])
+    extension = fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), dtype=fields))
     # CosmoSIS matches the name in lower case, and astropy's `name` would capitalise it.
     extension.header.update(EXTNAME=name, NZDATA=True)
     return extension

@@ -81,7 +81,8 @@ def _offsets(values: Array) -> Array:
 
 def _cholesky(values: Array) -> Array:
     """Return the lower factor of the covariance of the columns, even if that is singular."""
-    upper = np.linalg.qr(np.pad(_offsets(values), [(0, values.shape[1]), (0, 0)]), mode="r")
+    padded = np.pad(_offsets(values), [(0, values.shape[1]), (0, 0)])
+    upper = np.asarray(np.linalg.qr(padded, mode="r"))
     return upper.T * np.where(upper.diagonal() < 0, -1, 1)
 
 

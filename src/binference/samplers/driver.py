@@ -251,7 +251,7 @@ class Driver(ABC, Generic[Result]):
             with self._working():
                 rng = self._stream(SAMPLING, position.trace.length)
                 state, draw = position.kernel.step(position.state, rng)
-            trace = position.trace.added(draw, position.trace.room and self._watched(draw))
+            trace = position.trace.added(draw, self._watched(draw) if position.trace.room else None)
             self._position = position._replace(state=state, trace=trace)
             if self._checkpoint and (self._checkpoint.due or done + 1 == start + n_samples):
                 self._save()

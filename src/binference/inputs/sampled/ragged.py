@@ -102,7 +102,8 @@ class Ragged:
         parts = self.data[self.index[rows][self.counts[rows] > 0]]
         if self.nested and len(parts):
             masked = np.ma.MaskedArray in set(map(type, parts))
-            parts = np.ma.concatenate(list(parts)) if masked else np.concatenate(list(parts))
+            concatenate: Any = np.ma.concatenate if masked else np.concatenate
+            parts = concatenate(list(parts))
         return as_float(parts, self.name).reshape((-1,) if ndim == 1 else (-1, ndim))
 
 
