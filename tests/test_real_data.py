@@ -134,7 +134,8 @@ def test_the_hipparcos_diagram_converges(data, rng):
         exact={0: stars["B_V"]},
         missing="unmeasured",
     )
-    result = infer(lk, rng=rng)
+    # Achernar is brighter than the grid, and would get a guard cell. The identity counts all stars.
+    result = infer(lk, bounds="bins", rng=rng)
     # Colours are exact, so their marginal is conjugate but for the 41 stars that have none.
     alpha = bins.unflatten(result.model.bound_prior.alpha).sum(axis=1)
     known = alpha + np.histogram(stars["B_V"].dropna(), bins.edges[0])[0]
