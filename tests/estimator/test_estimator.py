@@ -42,7 +42,7 @@ def test_scikit_learns_checks():
         for r in results
         if r["status"] == "failed"
     }
-    assert failed.keys() == EXEMPT.keys(), failed
+    assert failed.keys() == EXEMPT.keys() & {r["check_name"] for r in results}, failed
     assert all("No bin can explain" in message for message in failed.values())
 
 
