@@ -15,6 +15,7 @@ import numpy as np
 
 from binference._types import Array
 from binference.priors.base import Evidence, Frame, Pullback
+from binference.priors.counts import counts_frame, is_spiky
 from binference.priors.modes import Groups
 
 _MAX_STEPS = 60
@@ -105,9 +106,12 @@ class CentredChart:
         return x[..., : self.groups.n_modes], x[..., self.groups.n_modes :] - self.shift
 
 
-def centred_frame(mean: Array, groups: Groups, evidence: Evidence) -> Frame:
-    """Return the `CentredChart` around the posterior's mode."""
+def centred_frame(mean: Array, groups: Groups, evidence: Evidence, fractions: bool) -> Frame:
+    """Return the `CentredChart` around the posterior's mode, or counts for a spiky field."""
     fit = _find_mode(mean, groups, evidence)
+    if fractions and is_spiky(groups, fit.u):
+        field = fit.coefficients @ groups.modes
+        return counts_frame(mean, groups, evidence, field, fit.u, fit.information)
     chart, n = CentredChart(mean, groups, fit), groups.n_modes
     moved, prior_precision = chart.coefficients(np.eye(n + 1, n), fit.u)[:2]
     jacobian = moved[:n] - moved[n]

@@ -78,7 +78,7 @@ class BoundField(BoundPrior):
 
     def frame(self, evidence: Evidence) -> Frame:
         """Return partially centred coordinates that suit the posterior."""
-        return centred_frame(self.mean, self.groups, evidence)
+        return centred_frame(self.mean, self.groups, evidence, self.kind == "fractions")
 
     def covariance(self) -> Array:
         """Return the covariance of the field, with each hyperparameter at its prior median."""
