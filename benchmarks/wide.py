@@ -3,9 +3,10 @@
     python benchmarks/wide.py [--seed 7] [--tenfold] ["infer(lk, Logistic*" ...]
 
 The cases and their floors are in wide_cases.py. The seed sets the numbers of objects and bins as
-well as the data. A case is timed once, on its first call, with every module already imported. Its
-floor is measured in the same run, and ALLOWANCE is added to it for Python's overhead. Memory is
-read from /proc, so --tenfold needs Linux.
+well as the data. Every call gets fresh copies of its inputs, so nothing is cached from another. A
+case that is cheap, or that imported a module, is timed as the better of two calls, since another
+package's first use is not our cost. Its floor is measured in the same run, and ALLOWANCE is added
+to that for Python's overhead. Memory is read from /proc, so --tenfold needs Linux.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from __future__ import annotations
 import argparse
 import ast
 import ctypes
+import io
 import re
 import signal
 import subprocess
@@ -21,8 +23,8 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from copy import copy
+from contextlib import chdir, contextmanager, redirect_stdout, suppress
+from copy import deepcopy
 from fnmatch import fnmatchcase
 from importlib import import_module
 from pathlib import Path
@@ -30,18 +32,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from wide_cases import GROWING, INPUTS, OTHERS, UNITS
+from wide_cases import GROWING, INPUTS, OTHERS, SMALL_ONLY, UNITS
 
 import binference
 
-ALLOWANCE = 0.01  # seconds
+ALLOWANCE, CHEAP = 0.01, 0.4  # seconds
 # The ranges of the numbers of objects and of bins.
 SMALL, LARGE = ((600, 1000), (9, 15)), ((10_000, 16_000), (30, 50))
 MODULES = {
     name.rpartition(".")[2]: name
     for name in [
-        *("scipy.sparse", "scipy.special", "scipy.stats", "matplotlib.pyplot", "pandas", "xarray"),
-        *("sklearn.linear_model", "hist", "qp", "sacc", "astropy.io.fits", "astropy.table"),
+        *("scipy.sparse", "scipy.special", "scipy.stats", "matplotlib.pyplot", "pandas"),
+        *("sklearn.linear_model", "hist", "qp", "astropy.io.fits", "jax", "dask.array"),
     ]
 }
 README_FIT = """
@@ -58,8 +60,16 @@ class OutOfTime(BaseException):
     """Not an Exception, so that the code being timed cannot catch it."""
 
 
+class Timing(NamedTuple):
+    """The processor time of a call, which is a lower limit unless it `ended`."""
+
+    seconds: float
+    ended: bool
+    notes: list[str]
+
+
 class Row(NamedTuple):
-    """One line of the table; `ratio` is a lower limit if the case was stopped."""
+    """One line of the table."""
 
     ratio: float
     cells: list[str]
@@ -101,9 +111,10 @@ class Scene:
     """The inputs and the units of time at one size, each made when it is first needed."""
 
     def __init__(self, n: int, k: int, seed: int, folder: Path) -> None:
+        folder.mkdir()
         self.seed, self.units = seed, {}
         self.made = {name: getattr(binference, name) for name in binference.__all__}
-        del self.made["estimator"]  # the name of an input
+        self.made["as_objects"] = self.made.pop("estimator").as_objects  # an input takes that name
         self.made |= {"n": n, "k": k, "np": np, "folder": folder, "drawn": drawn}
 
     def scope(self, expression: str) -> dict[str, Any]:
@@ -115,50 +126,58 @@ class Scene:
                 scope = self.scope(INPUTS[name])
                 scope["rng"] = np.random.default_rng([self.seed, *name.encode()])
                 self.made[name] = eval(INPUTS[name], scope)
-        # A copy of a result does not pass what it caches on to later cases.
-        results = binference.PopulationResult | binference.PointEstimate
-        scope = {name: copy(x) if isinstance(x, results) else x for name, x in self.made.items()}
-        return scope | {"rng": np.random.default_rng(self.seed)}
+        named = {name: self.made[name] for name in names_in(expression) if name in INPUTS}
+        ours = {name: x for name, x in named.items() if type(x).__module__.startswith("binference")}
+        return self.made | deepcopy(ours) | {"rng": np.random.default_rng(self.seed)}
 
-    def floor(self, expression: str) -> float:
+    def floor(self, expression: str, limit: float) -> float:
         """Return the seconds of a floor."""
         for name in set(names_in(expression)) - set(self.units):
             times: list[float] = []
-            while len(times) < 3 and sum(times) < 1:
-                times.append(seconds(UNITS[name], self.scope(UNITS[name])))
+            while len(times) < 2 or (len(times) < 3 and sum(times) < 1):
+                times.append(self.call(UNITS[name], limit).seconds)
             self.units[name] = min(times)
         return eval(expression, dict(self.units))
 
-
-def seconds(expression: str, scope: dict[str, Any]) -> float:
-    """Return the processor time of an expression."""
-    code, began = compile(expression, "<case>", "eval"), time.process_time()
-    eval(code, scope)
-    return time.process_time() - began
-
-
-def measure(scene: Scene, case: str, floor: str, limit: float, memory: bool) -> Row:
-    """Run one case. Any failure, of its inputs too, becomes its note."""
-    cells = [f"`{case}`", f"{scene.made['n']:,} x {scene.made['k']}"]
-    try:
+    def call(self, expression: str, limit: float, memory: bool = False) -> Timing:
+        """Time one call."""
         with time_limit(5 * limit):
-            scope, least = scene.scope(case), scene.floor(floor)
+            code, scope = compile(expression, "<case>", "eval"), self.scope(expression)
         if memory:
             ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
             Path("/proc/self/clear_refs").write_text("5")
             held = resident_mb("VmRSS")
-        began, over = time.process_time(), "over "
+        began, ended = time.process_time(), False
         with warnings.catch_warnings(record=True) as caught, suppress(OutOfTime), time_limit(limit):
             warnings.simplefilter("always")
-            eval(case, scope)
-            over = ""
+            eval(code, scope)
+            ended = True
         elapsed = time.process_time() - began
+        notes = [f"peak {resident_mb('VmHWM') - held:.0f} MB"] if memory else []
+        return Timing(elapsed, ended, notes + sorted({item.category.__name__ for item in caught}))
+
+    def best(self, case: str, limit: float, memory: bool = False) -> Timing:
+        """Time a case, and again if the first call may have paid for a first use."""
+        with time_limit(5 * limit):
+            self.scope(case)
+        modules = len(sys.modules)
+        first = self.call(case, limit, memory)
+        again = first.ended and (first.seconds < CHEAP or len(sys.modules) > modules)
+        return min(first, self.call(case, limit, memory)) if again else first
+
+
+def measure(scene: Scene, case: str, floor: str, limit: float, tenth: Scene | None) -> Row:
+    """Run one case, and compare it with any `tenth` of the size. A failure becomes its note."""
+    cells = [f"`{case}`", f"{scene.made['n']:,} x {scene.made['k']}"]
+    try:
+        before = tenth and tenth.best(case, limit)
+        elapsed, ended, notes = scene.best(case, limit, memory=tenth is not None)
+        least = scene.floor(floor, limit)
     except (Exception, OutOfTime) as error:
         note = f"{type(error).__name__}: {' '.join(str(error).split()):.120}"
         return Row(-1 if isinstance(error, ImportError) else np.inf, [*cells, *[""] * 4, note])
-    ratio = elapsed / (least + ALLOWANCE)
-    notes = [f"peak {resident_mb('VmHWM') - held:.0f} MB"] if memory else []
-    notes += sorted({item.category.__name__ for item in caught})
+    ratio, over = elapsed / (least + ALLOWANCE), "" if ended else "over "
+    notes = [f"grew {elapsed / before.seconds:.1f} times", *notes] if before else notes
     figures = [f"{over}{1e3 * elapsed:.1f}", floor, f"{1e3 * least:.1f}", f"{over}{ratio:.1f}"]
     return Row(ratio, [*cells, *figures, ", ".join(notes)])
 
@@ -195,8 +214,8 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sizes", nargs="+", choices=("small", "large"), help="default: both")
     parser.add_argument("--tenfold", action="store_true", help="ten times the large catalogue")
-    parser.add_argument("--limit", type=float, default=5, help="seconds for one case")
-    parser.add_argument("--budget", type=float, default=170, help="start no case after this")
+    parser.add_argument("--limit", type=float, default=120, help="seconds for one case")
+    parser.add_argument("--budget", type=float, default=np.inf, help="start no case after this")
     return parser.parse_args()
 
 
@@ -205,31 +224,32 @@ def main() -> None:
     options, began, rows, left = parse(), time.monotonic(), [], []
     rng = np.random.default_rng(options.seed)
     small, (n, k) = ([int(rng.integers(*ends)) for ends in size] for size in (SMALL, LARGE))
-    sizes = [{"small": small, "large": (n, k)}[s] for s in options.sizes or ("small", "large")]
-    cases = chosen(GROWING, options.globs)
-    if options.tenfold:
-        sizes = [(10 * n, k)]
-    else:
-        cases += chosen(OTHERS, options.globs)
+    plans = {"small": (small, [GROWING, OTHERS, SMALL_ONLY]), "large": ((n, k), [GROWING, OTHERS])}
+    plan = [((10 * n, k), [GROWING])] if options.tenfold else map(plans.get, options.sizes or plans)
     if not (options.globs or options.tenfold):
         print_start_up()
-    for module in MODULES.values():
-        with suppress(ImportError):
-            import_module(module)
-    with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        for size in sizes:
-            scene = Scene(*size, options.seed, Path(folder))
-            for case, floor in cases:
+    # RAIL writes to the working folder, and reports on standard output.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        chdir(folder),
+        redirect_stdout(io.StringIO()),
+        threadpool_limits(1),
+    ):
+        tenth = Scene(n, k, options.seed, Path(folder, "tenth")) if options.tenfold else None
+        for size, tables in plan:
+            scene = Scene(*size, options.seed, Path(folder, str(size[0])))
+            for case, floor in (pair for table in tables for pair in chosen(table, options.globs)):
                 if time.monotonic() - began > options.budget:
                     left.append(f"`{case}` at {size[0]:,}")
                 else:
-                    rows.append(measure(scene, case, floor, options.limit, options.tenfold))
+                    rows.append(measure(scene, case, floor, options.limit, tenth))
     print(f"Seed {options.seed}. The ratio is the time over the floor plus {1e3 * ALLOWANCE:g} ms.")
     print("\n| Case | Size | ms | Floor | Floor, ms | Ratio | Notes |\n" + "| --- " * 7 + "|")
     for row in sorted(rows, reverse=True):
         print("| " + " | ".join(row.cells) + " |")
     print("\n| Unit | One call of |\n| --- | --- |")
-    print("\n".join(f"| {name} | `{expression}` |" for name, expression in UNITS.items()))
+    used = {name for row in rows for name in names_in(row.cells[3])}
+    print("\n".join(f"| {name} | `{code}` |" for name, code in UNITS.items() if name in used))
     if left:
         print(f"\nNot run, for lack of time: {', '.join(left)}.")
 

@@ -67,9 +67,26 @@ INPUTS = {
     "mixture": "mixtures.Telescoping(few, rng=rng).run(200)",
     "ensemble": "qp.hist.create_ensemble(edges, posteriors)",
     "histogram": "hist.Hist(hist.axis.Variable(edges)).fill(measured)",
+    "migration": "hist.Hist(*[hist.axis.Variable(edges)] * 2).fill(simulated, smeared)",
+    "chunked": "array.from_array(rows, (4096, k))",
+    "lk_background": "lk.with_background(Background(1 / 3))",
+    "with_background": "infer(lk_background, method='laplace', rng=rng, check=False)",
+    "unfolded": "infer(binned, fix_inputs=True, rng=rng)",
+    "unconstrained": "rng.normal(size=(4, 1000, k - 1))",
+    "ensemble_sampler": "interop.to_emcee(model, rng=rng)",
+    "walkers": "ensemble_sampler[0].run_mcmc(ensemble_sampler[1], 20) and ensemble_sampler[0]",
+    "jit": "jax.config.update('jax_enable_x64', True) or jax.jit",
+    "new_quantifier": "interop.BinferenceQuantifier(linear_model.LogisticRegression(), rng=0)",
+    "quantifier": "new_quantifier.fit(features, groups)",
+    "simulator": "simulate.prior_predictive(Dirichlet(1), Bins.categories(3))",
+    "covered": "validation.coverage(simulator, n_simulations=2, rng=rng)",
+    "ranked": "validation.sbc(simulator, n_simulations=2, rng=rng)",
+    "exact": "validation.exact_posterior(Likelihoods(rows[:100, :3] + 0.1), Dirichlet(1))",
+    "saved_mixture": "mixture.save(folder / 'kept.npz') or folder / 'kept.npz'",
+    "poisson_prior": "mixtures.MFM(family=mixtures.Poisson())",
 }
 
-# What the floors are made of. Each is the best of three timings, or one if that is slow.
+# What the floors are made of. Each is the best of three timings, or two if that is slow.
 UNITS = {
     "nothing": "None",
     "copy": "rows.copy()",
@@ -93,9 +110,12 @@ UNITS = {
     "panels": "drawn(pyplot.subplots(4, 4)[1])",
     "normals": "special.ndtr(np.linspace(-3, 3, 2000 * 5 * k))",
     "agreement": "[few[:, None] == few for _ in range(1000)]",
+    "crossing": "np.bincount(mixture.partitions[:2000].ravel())",
+    "compiling": "jit(jax.grad(lambda x: (x * x).sum()))(points[0])",
 }
 
-# Each floor, in UNITS, with its cases. Only those in GROWING are run at ten times the size.
+# Each floor, in UNITS, with its cases. These grow with the number of objects, and are also run at
+# ten times the large size.
 GROWING = {
     "copy": """
         Likelihoods(rows, bins)
@@ -112,6 +132,10 @@ GROWING = {
         lk_sparse.to_dense()
         lk_lazy.load()
         lk.stack()
+        lk.toarray()
+        Likelihoods(chunked, bins).load()
+        as_objects(lk)[: n // 2]
+        simulate.resampled(lk, true, reference, n)(rng)
         loaded.attach(lk)
         estimate.assignment_probabilities()
         estimate.predict_proba(lk)
@@ -129,6 +153,7 @@ GROWING = {
         simulate.mock_1d(n, bins, rng=rng)
         simulate.mock_2d(n, grid, rng=rng)
         simulate.mock_categorical(n, k, rng=rng)
+        simulate.prior_predictive(Dirichlet(1), bins, n)(rng)
     """,
     "student": """
         Likelihoods.from_student_t(measured, sigma, 4, bins)
@@ -146,6 +171,7 @@ GROWING = {
     "search": "Likelihoods.from_samples(samples, bins, 'flat')",
     "tally": """
         bins.index(measured)
+        bins.contains(measured)
         Selection.from_injections(simulated, found, bins, 'on_truth')
         Response.from_events(simulated, smeared, bins, found=found)
         Response.from_labels(classes, guesses)
@@ -172,6 +198,10 @@ GROWING = {
         result.summary()
         result.best
         result.prior_information_ratio()
+        result.data_support
+        estimate.check()
+        diagnostics.kkt_gap(model, flat)
+        interop.starting_points(model, 4, rng=rng)
     """,
     "100 * gradient": """
         result.realized_counts(100, rng)
@@ -192,7 +222,12 @@ GROWING = {
         infer(lk, method='bootstrap', n_samples=20, rng=rng)
         inference.Bootstrap(model, rng=rng).run(20)
     """,
-    "product_of_64": "model.log_density_unconstrained_and_grad(points)",
+    "product_of_64": """
+        model.log_density_unconstrained(points)
+        model.log_density_unconstrained_and_grad(points)
+        model.log_posterior(draws[:64])
+    """,
+    "7 * crossing": "mixture.partition()",
     "1000 / 64 * product_of_64": """
         result.assignment_probabilities()
         result.assignment_probabilities_loo()
@@ -202,48 +237,52 @@ GROWING = {
         result.to_datatree()
         estimator.predict(lk)
         estimator.score(lk)
+        estimator.score_samples(lk)
+        with_background.background_probabilities()
     """,
     "fit": """
-        infer(lk, Dirichlet.reference(), rng=rng)
-        infer(lk, Dirichlet.from_counts(reference), rng=rng)
         infer(lk, GammaRates(), rng=rng)
-        infer(lk, GeneralizedDirichlet(1, 5), rng=rng)
-        infer(lk, DirichletTree.from_groups(units), rng=rng)
-        infer(lk, PolyaTree(), rng=rng)
         infer(lk, HierarchicalDirichlet(), rng=rng)
-        infer(lk, LogisticNormal(), rng=rng)
         infer(lk, LogisticRandomWalk(), rng=rng)
-        infer(lk, LogisticGP(), rng=rng)
         infer(lk_grid, rng=rng)
         infer(lk_hats, rng=rng)
         infer(lk_sparse, rng=rng)
         infer(lk_lazy, rng=rng)
         infer(lk_samples, rng=rng)
         infer(lk, selection=selection, rng=rng)
-        infer(lk, selection=injections, rng=rng)
         infer(lk, selection=cut, rng=rng)
         infer(lk, selection=selection, systematics=depth, rng=rng)
         infer(lk, background=Background(1 / 3), rng=rng)
         infer(lk, method='nuts', rng=rng)
-        infer(lk, method='gibbs', rng=rng)
         infer(lk, method='laplace', rng=rng, check=False)
-        samplers.HMC(model, rng=rng).run()
-        inference.Laplace(model, rng=rng).run(check=False)
-        PopulationEstimator(rng=0).fit(lk)
         result.log_evidence(rng=rng)
         result.binning_bias(rng)
+        estimate.laplace(rng=rng)
+        infer_mixture(few, rng=rng)
     """,
+    "fit + regression": "quantifier.predict_conf(features)",
     "2 * fit": "compare({'one': result, 'half': other})",
     "3 * fit": "infer_groups(lk, groups, rng=rng)",
     "4 * fit": "infer(lk, MixturePrior.robust(reference), rng=rng)",
 }
 
+# These are run at the small and the large size.
 OTHERS = {
     "nothing": """
         Bins.from_centers(edges)
         Bins.grid(edges, edges).neighbors()
         Bins.categories(k)
         bins.refine(4)
+        bins.coarsen(k)
+        grid.flatten(grid.unflatten(grid.volumes))
+        Basis(bins, order=1).average(special.expit)
+        Density.from_points(edges, 1 + edges).masses(bins)
+        response.selection(np.ones(k, bool))
+        Systematic('depth', selection)
+        Dirichlet.from_base_measure(2.0).bind(bins)
+        InverseGamma.between(0.1, 1)
+        simulate.population('bimodal', bins)
+        mixtures.MFM().conditional(reference + 1, 1.0)
         Basis(grid, order=1, resolution=2).masses
         Measure.from_density(stats.norm.pdf, 0, 3)
         Density.coerce(stats.gamma(3), bins).masses(bins)
@@ -254,9 +293,28 @@ OTHERS = {
         Background.from_template(efficiency, count=10, sd=2)
         Background.from_off_source(reference, 0.5)
         conjugate.dirichlet_multinomial_log_marginal(flat, reference)
+        conjugate.dirichlet_categorical_log_marginal(flat, reference)
+        conjugate.dirichlet_posterior(flat, reference)
+        conjugate.dirichlet_predictive(flat, reference)
+        conjugate.dirichlet_log_predictive(flat, reference)
+        conjugate.dirichlet_log_pdf(flat, flat)
+        conjugate.multinomial_log_pmf(flat, reference)
+        conjugate.beta_posterior(1, 1, reference, reference)
+        conjugate.beta_bernoulli_log_marginal(1, 1, reference, reference)
+        conjugate.beta_binomial_log_marginal(1, 1, reference, 200)
+        conjugate.ln_multinomial_coefficient(reference)
+        conjugate.ln_multivariate_beta(flat)
+        conjugate.ln_rising_factorial(flat, reference)
+        conjugate.BetaMixture([0.8, 0.2], [20, 1], [60, 1]).effective_sample_size()
+        conjugate.NormalMixture([0.7, 0.3], 0, [0.5, 2]).update(1.0, 0.5).quantile(levels)
+        conjugate.NormalMixture([0.7, 0.3], 0, [0.5, 2]).effective_sample_size(1)
+        conjugate.DirichletMixture([0.5, 0.5], [flat, 9 * flat]).update(reference).quantile(0.5)
+        conjugate.DiscreteMixture([0.5, 0.5], posteriors[:2]).update(efficiency).mean
         conjugate.BetaMixture([0.8, 0.2], [20, 1], [60, 1]).update(1, 5).quantile(levels)
         estimate.summary()
         interop.from_hist(histogram, matrix)
+        interop.response_from_hist(migration, 'flow', truth_axis=0)
+        interop.from_hist(histogram, matrix, background=interop.background_from_hist(histogram))
     """,
     "gammas": """
         Dirichlet(0.5).bind(bins).sample(4000, rng)
@@ -269,25 +327,44 @@ OTHERS = {
         LogisticRandomWalk().bind(bins).sample(4000, rng)
         LogisticGP().bind(bins).sample(4000, rng)
         MixturePrior.robust(reference).bind(bins).sample(4000, rng)
+        MixturePrior.robust(reference).effective_sample_size(bins, rng=rng)
+        HierarchicalDirichlet(Gamma(2, 1)).bind(bins).sample(4000, rng)
+        LogisticRandomWalk(scale=Fixed(1)).bind(bins).sample(4000, rng)
+        LogisticRandomWalk(scale=HalfNormal()).bind(bins).sample(4000, rng)
+        LogisticRandomWalk(scale=LogNormal()).bind(bins).sample(4000, rng)
+        conjugate.log_gamma_draws(0.5, (4000, k), rng)
+        conjugate.log_dirichlet_draws(flat, 4000, rng)
+        interop.from_unconstrained(model, unconstrained, rng=rng)
+        interop.from_emcee(model, walkers, discard=0, rng=rng)
     """,
     "fit": """
         infer(binned, rng=rng)
         infer(binned, fix_inputs=True, rng=rng)
-        samplers.NUTS(model, rng=rng).run()
-        samplers.Gibbs(model, rng=rng).run()
-        infer_mixture(few, rng=rng)
+        infer(lk, Dirichlet.reference(), rng=rng)
+        infer(lk, GeneralizedDirichlet(1, 5), rng=rng)
+        infer(lk, DirichletTree.from_groups(units), rng=rng)
+        infer(lk, PolyaTree(), rng=rng)
+        infer(lk, LogisticNormal(), rng=rng)
+        infer(lk, LogisticGP(), rng=rng)
+        infer(lk, selection=injections, rng=rng)
+        infer(lk, method='gibbs', rng=rng)
+        interop.BinferenceSummarizer.make_stage(interim='flat', n_bins=k).summarize(ensemble)
         infer_mixture(few, errors=0.08, rng=rng)
-        validation.exact_posterior(Likelihoods(rows[:100, :3] + 0.1), Dirichlet(1))
     """,
-    "4 * fit": """
-        validation.coverage(simulate.prior_predictive(Dirichlet(1), bins, n), None, 4, rng=rng)
-        validation.sbc(simulate.prior_predictive(Dirichlet(1), bins, n), None, 4, rng=rng)
-    """,
+    "50 * gradient": "interop.to_emcee(model, rng=rng)",
+    "compiling + gradient": "jit(jax.grad(interop.jax_log_density(model)))(points[0])",
+    "6 * regression": "new_quantifier.fit(features, groups)",
     "sort": """
         result.interval()
         result.interval(kind='hdi')
         result.quantile(levels)
         result.cov()
+        result.corr()
+        result.median
+        result.rates
+        result.selected
+        result.draws('density')
+        unfolded.refolded()
         result.check()
         uncertain.uncertainty_breakdown()
         result.density()
@@ -299,19 +376,24 @@ OTHERS = {
         diagnostics.ess(chains)
         diagnostics.mcse(chains)
         diagnostics.autocorr_time(chains)
+        diagnostics.autocorr_function(chains)
+        diagnostics.nested_rhat(chains, 2)
+        diagnostics.psis(np.log(draws[:, k // 2]))
+        mixture.diagnostics
     """,
     "savez": """
         result.save(folder / 'result.npz')
         estimate.save(folder / 'estimate.npz')
         mixture.save(folder / 'mixture.npz')
         load(saved)
+        load(saved_mixture)
         result.to_dict()
         interop.to_hist(result)
         interop.to_qp(result)
         interop.to_sacc(result)
     """,
     "401 * fits_table": """
-        interop.to_cosmosis(result).writeto(folder / 'nz.fits')
+        interop.to_cosmosis(result).writeto(folder / 'nz.fits', overwrite=True)
     """,
     "normals": """
         mixture.density(edges)
@@ -320,7 +402,6 @@ OTHERS = {
     """,
     "agreement": """
         mixture.similarity()
-        mixture.partition()
     """,
     "figure": """
         drawn(result.plot())
@@ -338,4 +419,37 @@ OTHERS = {
         drawn(mixture.plot_trace())
     """,
     "panels": "drawn(result.plot_corner(range(4)))",
+}
+
+# These do not depend on the size, or at the large one would only repeat the work of another case.
+SMALL_ONLY = {
+    "fit": """
+        infer(lk, Dirichlet.from_counts(reference), rng=rng)
+        infer(lk, Dirichlet.adaptive(), rng=rng)
+        inference.Auto(model, rng=rng).run()
+        inference.Laplace(model, rng=rng).run(check=False)
+        samplers.HMC(model, rng=rng).run()
+        samplers.NUTS(model, rng=rng).run()
+        samplers.Gibbs(model, rng=rng).run()
+        samplers.Cut(PopulationModel(lk, selection=cut), rng=rng).run()
+        PopulationEstimator(rng=0).fit(lk)
+        infer_mixture(counts[:50], prior=poisson_prior, rng=rng)
+        infer_mixture(pairs[:50], rng=rng)
+        infer_mixture(lk.subset(np.arange(50)), rng=rng)
+        infer_mixture(few, selection=lambda z: 0.5 + special.expit(-z) / 2, rng=rng)
+        validation.exact_posterior(Likelihoods(rows[:100, :3] + 0.1), Dirichlet(1))
+    """,
+    "4 * fit": """
+        validation.coverage(simulate.prior_predictive(Dirichlet(1), bins, n), None, 4, rng=rng)
+        validation.sbc(simulate.prior_predictive(Dirichlet(1), bins, n), None, 4, rng=rng)
+    """,
+    "nothing": """
+        exact.quantile(levels)
+        exact.cdf(0.3)
+        ranked.p_values
+    """,
+    "figure": """
+        drawn(covered.plot())
+        drawn(ranked.plot())
+    """,
 }
