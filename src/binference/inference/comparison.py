@@ -15,7 +15,7 @@ from binference.inference.evidence import checked_evidence, improper_factors, lo
 from binference.inference.same_data import difference
 from binference.priors.base import as_positive
 from binference.results import PopulationResult
-from binference.results.evidence import TARGET_ERROR
+from binference.results.refit import TARGET_ERROR
 from binference.results.summary import Summary
 
 

@@ -17,8 +17,8 @@ from binference.model import PopulationModel
 from binference.model.charts import TOTAL_EXPONENT
 from binference.priors.base import FixedPreview, as_positive
 from binference.priors.simplex import log_sum
-from binference.results.evidence import LogEvidence
 from binference.results.pooled import PooledResult, component_models
+from binference.results.refit import LogEvidence
 from binference.rows.store import Block
 from binference.rows.term import Design
 from binference.samplers import HMC, joint

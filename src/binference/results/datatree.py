@@ -10,7 +10,7 @@ from binference._checks import as_count
 from binference._optional import require
 from binference._types import Array
 from binference.inputs import Likelihoods
-from binference.results.chains import CheckedDraws
+from binference.results.checks import CheckedDraws
 from binference.results.objects.prediction import Prediction
 from binference.results.summary import bin_labels
 from binference.rows import predictive

@@ -13,10 +13,11 @@ from binference._types import Array, Seed
 from binference.errors import ConvergenceWarning, InputWarning
 from binference.model import PopulationModel
 from binference.optimize.objective import to_logs
-from binference.results import checks, refit
+from binference.results import checks
 from binference.results.draws import PopulationDraws
-from binference.results.objects import ObjectOutputs
+from binference.results.objects import ObjectTable, Refolding
 from binference.results.posterior import PopulationResult
+from binference.results.refit import engine
 from binference.results.statistics import quantity_of
 from binference.results.storage import Saved
 from binference.results.summary import Summary, bin_labels, input_notes, plain_record, totals
@@ -39,7 +40,7 @@ class FittedPoint(PopulationDraws):
         return rates if model.has_total else np.exp(logs)
 
 
-class PointEstimate(ObjectOutputs, Saved):
+class PointEstimate(ObjectTable, Refolding, Saved):
     """The population that maximises the likelihood or the posterior density.
 
     ``infer(..., method="map")`` returns one. Its per-object outputs plug the estimate in, and so
@@ -187,7 +188,7 @@ class PointEstimate(ObjectOutputs, Saved):
 
         If no prior was given, the posterior is that under the default one.
         """
-        return refit.engine("Laplace")(self._given, rng=rng, **options).run(n_samples)
+        return engine("Laplace")(self._given, rng=rng, **options).run(n_samples)
 
     def summary(self, which: str = "fractions") -> Summary:
         """Return a table of the "fractions", "rates", "density" or "selected" of each bin."""

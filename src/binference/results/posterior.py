@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -14,18 +15,28 @@ from binference._types import Array, Seed
 from binference.convergence import assess
 from binference.model import PopulationModel
 from binference.results.datatree import AsDataTree
-from binference.results.evidence import Evidence
 from binference.results.external import external_log_rates
-from binference.results.objects import PosteriorObjects
+from binference.results.objects import LeaveOneOut, ObjectTable, Refolding
 from binference.results.rebinned import Regrouping
-from binference.results.refitted import Refitted
+from binference.results.refit import Refitted
 from binference.results.scarce import ScarceBins
 from binference.results.storage import Saved
 from binference.results.summary import input_notes, plain_record, totals
 
 
+def _at_best(name: str) -> Callable[..., Any]:
+    """Return the method that gives a per-object output at the best estimate."""
+
+    def output(self: PopulationResult, *args: Any, **options: Any) -> Any:
+        return getattr(self.best, name)(*args, **options)
+
+    output.__name__, output.__qualname__ = f"{name}_best", f"PopulationResult.{name}_best"
+    output.__doc__ = f"Return `{name}` at `best`, without the uncertainty of the population."
+    return output
+
+
 class PopulationResult(
-    Refitted, ScarceBins, Regrouping, AsDataTree, PosteriorObjects, Saved, Evidence
+    Refitted, ScarceBins, Regrouping, AsDataTree, ObjectTable, Refolding, LeaveOneOut, Saved
 ):
     """Draws from the posterior of the population, and what follows from them.
 
@@ -59,6 +70,15 @@ class PopulationResult(
     >>> result.check()
     []
     """
+
+    _plugged_in = False
+
+    assignment_probabilities_best = _at_best("assignment_probabilities")
+    sample_assignments_best = _at_best("sample_assignments")
+    sample_values_best = _at_best("sample_values")
+    realized_counts_best = _at_best("realized_counts")
+    predict_proba_best = _at_best("predict_proba")
+    log_predictive_best = _at_best("log_predictive")
 
     def __init__(
         self,

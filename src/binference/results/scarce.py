@@ -1,19 +1,25 @@
-"""What a posterior says about the bins that hold few objects or none."""
+"""What a posterior says about bins with little information: their limits and their support."""
 
 from __future__ import annotations
 
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
+from scipy.special import polygamma
 
 from binference._types import Array, Matrix
 from binference.model.coordinates import rates_of
+from binference.priors.base import BoundPrior
+from binference.priors.dirichlet import BoundDirichlet
+from binference.priors.kernel import KernelPrior
+from binference.priors.rates import BoundGamma
+from binference.priors.simplex import log_sum
 from binference.results import limits
 from binference.results.draws import PopulationDraws
 from binference.results.objects.columns import ColumnDraws
 from binference.results.refit import fit_again, with_concentrations
 from binference.results.report import Report
-from binference.results.support import information_ratio
 from binference.rows import passes
 
 _MILD = 0.8  # the relative ESS above which the draws are simply reweighted
@@ -21,6 +27,7 @@ _MILD = 0.8  # the relative ESS above which the draws are simply reweighted
 _BUDGET, _ENTRIES = 60_000, 2_000_000_000
 _MOST_DRAWS = 4096  # for the bins that the budget leaves rough
 _FEW = 10  # objects; a prior with no concentrations may hold down a bin with fewer
+_N_DRAWS = 2000  # behind each variance of the support
 
 
 class ScarceBins(PopulationDraws, Report, ColumnDraws):
@@ -38,7 +45,9 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         return upper
 
     def _information_ratio(self, masses: Matrix) -> Array:
-        return information_ratio(self.model.bound_prior, self._log_fractions, masses, self._entropy)
+        return _information_ratio(
+            self.model.bound_prior, self._log_fractions, masses, self._entropy
+        )
 
     @property
     def _masses(self) -> Matrix:
@@ -102,3 +111,46 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         other = fit_again(self, model.likelihoods, prior, self._entropy + int(k))
         rates = other.rates if self._has_rates else other.samples
         return limits.sampled_table(other.samples[:, k], rates[:, k], other.selected[:, k])
+
+
+def _information_ratio(prior: BoundPrior, logs: Array, masses: Matrix, seed: int) -> Array:
+    """Return the posterior variance of each bin's log odds, over that under the prior.
+
+    `logs` are draws of the components' log fractions, and `masses` their shares in each bin. The
+    ratio is NaN for a bin with no component, or with all.
+    """
+    masses = sparse.csr_array(masses)
+    filled = np.flatnonzero(np.diff(masses.indptr))
+    ratio = np.full(masses.shape[0], np.nan)
+    if len(filled) > 1 and getattr(prior, "can_sample", True):
+        masses, thinned = masses[filled], logs[:: 1 + len(logs) // (2 * _N_DRAWS)]
+        ratio[filled] = _log_odds(thinned, masses).var(axis=0) / _variance(prior, masses, seed)
+    return ratio
+
+
+def _variance(prior: BoundPrior, masses: Matrix, seed: int) -> Array:
+    if isinstance(prior, BoundGamma) and not (np.ptp(prior.rate) and prior.rate.all()):
+        prior = BoundDirichlet(prior.shape)  # its fractions, if the rates are equal or improper
+    if isinstance(prior, BoundDirichlet) and (masses.data == 1).all():
+        alpha = masses @ prior.alpha
+        return np.asarray(polygamma(1, alpha) + polygamma(1, alpha.sum() - alpha))
+    rng = np.random.default_rng(seed)
+    if isinstance(prior, KernelPrior):
+        logs = prior.sample_logs(_N_DRAWS, rng)
+    else:
+        logs = prior.forward(prior.sample_unconstrained(_N_DRAWS, rng))
+    return _log_odds(logs, masses).var(axis=0)
+
+
+def _log_odds(logs: Array, masses: Matrix) -> Array:
+    """Work in logs throughout: under a thin prior a fraction may round to zero or to one."""
+    logs = np.maximum(logs, -1e100)[:, masses.indices] + np.log(masses.data)
+    if masses.nnz > masses.shape[0]:
+        logs = np.logaddexp.reduceat(logs, masses.indptr[:-1], axis=1)
+    logs = logs - log_sum(logs)
+    top = np.arange(len(logs)), logs.argmax(axis=1)
+    others = logs.copy()
+    others[top] = -np.inf
+    complement = np.log1p(-np.exp(others))
+    complement[top] = log_sum(others)[:, 0]
+    return logs - complement

@@ -13,9 +13,9 @@ from binference.convergence import psis_threshold
 from binference.errors import ConvergenceWarning, InputWarning, warn
 from binference.inputs import Likelihoods
 from binference.model import PopulationModel
-from binference.results import refit as engines
 from binference.results.objects.columns import frame
 from binference.results.objects.prediction import Prediction
+from binference.results.refit import engine
 from binference.rows import passes, predictive
 
 
@@ -129,7 +129,7 @@ class LeaveOneOut(Prediction):
                 keep_response=True,
             )
         rest.bound_prior = model.bound_prior  # an adaptive prior must not adapt again
-        fit = engines.engine("Auto")(rest, rng=[self._entropy, position]).run()
+        fit = engine("Auto")(rest, rng=[self._entropy, position]).run()
         if problems := fit._sampler_problems():
             warn(f"In the fit without object {position}: {problems[0]}", ConvergenceWarning)
         return fit._left_out(data.subset(position), groups)

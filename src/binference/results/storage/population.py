@@ -9,11 +9,16 @@ import numpy as np
 
 from binference._archive import storable
 from binference.model import PopulationModel
-from binference.results import refit
+from binference.results.refit import engine
 from binference.results.storage.catalogue import Absent
 from binference.results.storage.kinds import Stored
-from binference.results.storage.matching import agree, matching_model, mismatch
-from binference.results.storage.model import SavedModel, model_record
+from binference.results.storage.model import (
+    SavedModel,
+    agree,
+    matching_model,
+    mismatch,
+    model_record,
+)
 
 # The name in a file of each value that is worked out once, most of them from the rows, and the
 # cached property that holds it.
@@ -168,7 +173,7 @@ def _restore_profile(result: Any, profile: dict[str, Any]) -> None:
     model, space, objective = result.model, result.info.get("space"), Absent()
     if not isinstance(model, SavedModel):
         settings = {"use_prior": space is not None, "space": space or "auto"}
-        objective = refit.engine("MAP")(model, **settings).objective
+        objective = engine("MAP")(model, **settings).objective
     result._optimum = objective, profile["detected_rates"]
     for limit in profile["limits"]:
         point = FittedPoint(model, np.exp(limit["log_detected_rates"]))
