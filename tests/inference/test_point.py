@@ -171,7 +171,7 @@ def test_outputs_plug_the_estimate_in():
     np.testing.assert_allclose(estimate.selected, [0.25, 0.75, 0])
     assert estimate.log_posterior == pytest.approx(10 * np.log(0.25) + 30 * np.log(0.75))
     assert estimate.realized_counts(1).tolist() == [[10, 30, 0]]
-    assert estimate.summary("rates")["status"].tolist() == ["", "", "unknown"]
+    assert estimate.summary(which="rates")["status"].tolist() == ["", "", "unknown"]
     assert estimate.check() == []
     assert estimate.laplace(300, rng=0).samples.shape == (300, 3)
 

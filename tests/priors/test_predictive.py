@@ -8,7 +8,7 @@ from binference.plotting import prior_predictive
 
 
 def test_the_median_is_that_of_the_density(rng):
-    ax = prior_predictive(bi.Dirichlet([2, 6]), bi.Bins([0, 1, 3]), 20_000, Figure().gca(), rng)
+    ax = prior_predictive(bi.Dirichlet([2, 6]), bi.Bins([0, 1, 3]), 20_000, rng, ax=Figure().gca())
     median, *draws = (patch.get_data().values for patch in ax.patches)
     assert median == pytest.approx(stats.beta([2, 6], [6, 2]).median() / [1, 2], abs=0.007)
     assert np.array(draws) @ [1, 2] == pytest.approx([1, 1, 1])

@@ -65,10 +65,17 @@ class Bands(NamedTuple):
 
 
 def population(
-    bins: Bins, bands: Bands, overlays: dict[str, Array], ax: Any = None, smooth: bool = False
+    bins: Bins,
+    bands: Bands,
+    ax: Any = None,
+    stack: Any = None,
+    truth: Any = None,
+    smooth: bool = False,
 ) -> Any:
-    """Draw `bands`, and the curves "truth" and "stack" among `overlays`; return the axes."""
+    """Draw `bands`, with any `stack` and `truth`, which are masses per bin; return the axes."""
     style.require_drawable(bins)
+    given = {"stack": stack, "truth": truth}
+    overlays = {name: bins.per_bin(v, name) for name, v in given.items() if v is not None}
     if (smooth and not bins.ordered) or (bins.ndim == 2 and (smooth or overlays)):
         raise ValueError(
             "smooth needs 1-D bins, and stack and truth need those or categories. For a grid, "
@@ -77,7 +84,7 @@ def population(
     if bins.ndim == 2:
         return _images(bins, bands, ax)
     if bands.quantity != "rates":
-        overlays = {name: _among_seen(bins, bands, values) for name, values in overlays.items()}
+        overlays = {name: _as_fitted(bins, bands, masses) for name, masses in overlays.items()}
     if bins.ordered:
         ax = _line(bins, bands, overlays, style.axes(ax), smooth)
     else:
@@ -87,11 +94,11 @@ def population(
     return ax
 
 
-def _among_seen(bins: Bins, bands: Bands, values: Array) -> Array:
-    """Rescale fractions or densities as the fit's are: to their total in the bins that are seen."""
-    masses = values * bins.volumes if bands.quantity == "density" else values
-    seen = np.nansum(masses[~bands.unknown])
-    return values * (np.nansum(masses) / seen) if seen > 0 else values
+def _as_fitted(bins: Bins, bands: Bands, masses: Array) -> Array:
+    """Rescale fractions as the fit's are: to their total in the bins that are seen."""
+    if (seen := np.nansum(masses[~bands.unknown])) > 0:
+        masses = masses * (np.nansum(masses) / seen)
+    return masses / bins.volumes if bands.quantity == "density" else masses
 
 
 def _line(bins: Bins, bands: Bands, overlays: dict[str, Array], ax: Any, smooth: bool) -> Any:

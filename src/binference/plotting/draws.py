@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from binference._types import Array
-from binference.plotting.style import BLUE, GREY, VERMILION, panels, plain
+from binference.plotting.style import BLUE, GREEN, GREY, VERMILION, panels, plain
 
 _CELLS = 40
-_CHAINS = (BLUE, VERMILION, "#009E73", "black")  # further chains are grey, behind these
+_CHAINS = (BLUE, VERMILION, GREEN, "black")  # further chains are grey, behind these
 _MAX_CHAINS = 32
 
 

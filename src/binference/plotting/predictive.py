@@ -11,17 +11,19 @@ from binference._types import Array, Seed
 from binference.bins import Basis, Bins
 from binference.model import PopulationModel
 from binference.plotting.bands import LEVELS, Bands, population
+from binference.plotting.style import GREEN, VERMILION
 from binference.priors import BoundPrior, PopulationPrior
 
-_SHOWN = (("#D55E00", "o"), ("#009E73", "s"), ("#000000", "^"))
+_SHOWN = ((VERMILION, "o"), (GREEN, "s"), ("black", "^"))
 
 
 def prior_predictive(
     prior: PopulationPrior | BoundPrior | PopulationModel,
     bins: Bins | Basis | None = None,
-    n: int = 2000,
-    ax: Any = None,
+    n_draws: int = 2000,
     rng: Seed = None,
+    *,
+    ax: Any = None,
 ) -> Any:
     """Draw a prior's 68% and 95% intervals, and three populations from it.
 
@@ -34,11 +36,11 @@ def prior_predictive(
         The default prior depends on the data: pass the model.
     bins : Bins or Basis, optional
         A model brings its own.
-    n : int
+    n_draws : int
         The number of draws behind the intervals.
+    rng : int or numpy.random.Generator, optional
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default, a new figure.
-    rng : int or numpy.random.Generator, optional
 
     Returns
     -------
@@ -51,12 +53,12 @@ def prior_predictive(
     'density'
     """
     bound, bins, masses, unknown = _bound(prior, bins)
-    draws = bound.sample(as_count(n, "n", len(_SHOWN)), rng) @ masses.T
+    draws = bound.sample(as_count(n_draws, "n_draws", len(_SHOWN)), rng) @ masses.T
     quantity = "density" if bins.ordered and bound.kind == "fractions" else bound.kind
     if quantity == "density":
         draws = draws / bins.volumes
     bands = Bands(np.quantile(draws, LEVELS, axis=0), np.zeros(bins.K, bool), unknown, quantity)
-    ax = population(bins, bands, {}, ax)
+    ax = population(bins, bands, ax)
     if bins.ordered and bins.ndim > 1:
         return ax
     for k, (colour, marker) in enumerate(_SHOWN):

@@ -11,7 +11,7 @@ from binference._types import Array
 from binference.bins import Bins
 
 # Okabe & Ito's palette.
-BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#999999"
+BLUE, VERMILION, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#999999"
 HATCH = {"facecolor": "none", "edgecolor": GREY, "hatch": "//", "linewidth": 0}
 AXIS_LABELS = {
     "fractions": "fraction",

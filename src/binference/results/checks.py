@@ -115,7 +115,7 @@ class CheckedDraws(PopulationDraws):
         return super()._moments(which)
 
     def _input_problems(self) -> list[str]:
-        return list(self._twins)
+        raise NotImplementedError
 
     @cached_property
     def _twins(self) -> list[str]:

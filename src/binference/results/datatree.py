@@ -143,7 +143,9 @@ class AsDataTree(CheckedDraws, Prediction):
             np.log(logs, out=logs)
         logs += scale[:, None]
         rows = np.arange(data.N).repeat(np.rint(data.weights).astype(np.int64))
-        return logs[rows].T.reshape(*picks.shape, len(rows)), rows
+        if (data.weights != 1).any():
+            logs = logs[rows]
+        return logs.T.reshape(*picks.shape, len(rows)), rows
 
 
 def _names(labels: list[Any], kept: Array) -> Array:

@@ -26,6 +26,7 @@ from binference.rows.store import Block
 TABULATED = ("fractions", "rates", "selected")
 _LOGITS = np.linspace(-12, 12, 65)  # of the levels at which limits are tabulated
 _NODES = 64
+_POINTS = 1 << 15  # nodes times bins times draws, at once
 _EXACT_ABOVE = 0.05  # the scores of a bin sum to about one at most, so few objects pass this
 _RESOLUTION = 0.02  # in the log of a limit, before interpolation
 _LEAST_ESS = 50  # of the draws' shares in the top 5% of the new posterior
@@ -49,8 +50,7 @@ class Limits(NamedTuple):
 
     def at(self, level: float, quantity: str) -> Array:
         """Return the limits on one of the quantities in `TABULATED`."""
-        rows = self.table[:, TABULATED.index(quantity)]
-        logs = np.array([np.interp(logit(level), _LOGITS, row) for row in rows])
+        logs = _at_level(self.table[:, TABULATED.index(quantity)], level)
         return np.exp(logs) if quantity == "rates" else expit(logs)
 
 
@@ -62,11 +62,12 @@ def concentrations(model: PopulationModel) -> Array | None:
     return None
 
 
-def tilted(draws: Array, powers: Array) -> tuple[Array, Array]:
-    """Return weights in proportion to ``draws**powers``, and each column's relative ESS."""
-    weights = np.maximum(draws / np.maximum(draws.max(axis=0), 1e-300), 1e-300) ** powers
-    efficiency = weights.mean(axis=0) ** 2 / np.maximum((weights**2).mean(axis=0), 1e-300)
-    return weights, np.where(draws.max(axis=0) > 1e-100, efficiency, 0.0)
+def tilted(draws: Array, powers: Array) -> Array:
+    """Return weights in proportion to ``draws**powers``; zero in a column that underflows."""
+    top = draws.max(axis=0)
+    scale = np.maximum(top, 1e-100)
+    # Squares of smaller weights would be subnormal, and slow.
+    return (np.maximum(draws, 1e-100 * scale) / scale) ** powers * (top > 1e-100)
 
 
 def conditional_limits(
@@ -96,13 +97,15 @@ def conditional_limits(
     own, selection = rates[:, : layout.size], layout.efficiencies(efficiency)
     true, detected = layout.to_bins(own / selection), layout.to_bins(own, layout.detected)
     directions, seen = _directions(model, bins, efficiency)
-    scores = _scores(model, layout.design(rates), directions)
-    others = [_all_but(values, bins) for values in (true, detected)]
-    seen, offsets = np.broadcast_to(seen, others[0].shape), rng.permutation(len(rates))
-    for n, k in enumerate(bins):
-        line = _Line(detected[:, k], seen[:, n], others[0][:, n], others[1][:, n], *scores[n])
-        prior = _prior_of(model, k, power)
-        table[n], rough[n] = _tabulate(line, prior, offsets / len(rates), worth)
+    sums, owner, weights, scores = _scores(model, layout.design(rates), directions)
+    x, offsets = detected[:, bins], rng.permutation(len(rates)) / len(rates)
+    by_draw = x, np.broadcast_to(seen, x.shape), _all_but(true, bins), _all_but(detected, bins)
+    fields = np.array([*(each.T for each in by_draw), *sums])
+    prior, step = _prior_of(model, bins, power), max(1, _POINTS // (_NODES * len(rates)))
+    for start in range(0, len(bins), step):
+        part, large = slice(start, start + step), slice(*owner.searchsorted([start, start + step]))
+        lines = _Lines(*fields[:, part], owner[large] - start, weights[large], scores[large])
+        table[part], rough[part] = _tabulate(lines, prior.of(part), offsets, worth)
     return Limits(bins, table, rough)
 
 
@@ -113,8 +116,11 @@ def sampled_table(fractions: Array, rates: Array, selected: Array) -> Array:
     return np.array([odds[0], np.log(table[1]), odds[1]])
 
 
-class _Line(NamedTuple):
-    """One bin in each draw. An object's score is the relative rise of its likelihood with x."""
+class _Lines(NamedTuple):
+    """Some bins in each draw, as arrays of shape (bins, draws).
+
+    An object's score is the relative rise of its likelihood with x.
+    """
 
     x: Array
     selection: Array
@@ -122,23 +128,24 @@ class _Line(NamedTuple):
     detected_others: Array
     first: Array  # the weighted sum of the small scores
     second: Array  # and that of their squares
-    weights: Array  # of the objects with large scores
-    scores: Array  # of shape (objects, draws)
+    owner: Array  # the bin of each large score
+    weights: Array  # of their objects
+    scores: Array  # of shape (large scores, draws)
 
     def log_likelihood(self, x: Array) -> Array:
-        """Return the change in the log-likelihood at `x`, of shape (nodes, draws).
+        """Return the change in the log-likelihood at `x`, of shape (nodes, bins, draws).
 
         The objects with small scores stand in as equal ones with the same two sums.
         """
         step, typical = x - self.x, self.second / np.maximum(self.first, 1e-300) + 1e-30
         logs = self.first / typical * np.log1p(np.maximum(step * typical, -1 + 1e-15)) - step
-        for weight, score in zip(self.weights, self.scores, strict=True):
-            logs += weight * np.log(np.maximum(1 + step * score, 1e-15))
+        for k, weight, score in zip(self.owner, self.weights, self.scores, strict=True):
+            logs[:, k] += weight * np.log(np.maximum(1 + step[:, k] * score, 1e-15))
         return logs
 
     def reach(self, worth: float) -> Array:
         """Return an x beyond which the likelihood is negligible."""
-        n, second = self.weights.sum(), self.second + 1e-30
+        n, second = np.bincount(self.owner, self.weights, len(self.x))[:, None], self.second + 1e-30
         peak = np.maximum(self.first - 1, 0) * self.first / second
         exponential = (25 * worth + 2 * n) / np.maximum(1 - self.first, 1e-30)
         gaussian = (8 * np.sqrt(worth) + 2 * np.sqrt(n)) / np.sqrt(second) + 25 * worth + 2 * n
@@ -148,28 +155,34 @@ class _Line(NamedTuple):
 class _Prior(NamedTuple):
     """The density of log x: ``x**alpha * true**-degree * detected**power * exp(-rate * x / S)``."""
 
-    alpha: float | None = None
+    alpha: Array | None  # of shape (bins, 1), as is the rate
+    rate: Array
     degree: float = 0.0
     power: float = 0.0
-    rate: float = 0.0
+
+    def of(self, part: slice) -> _Prior:
+        """Return the prior of some of the bins."""
+        alpha = None if self.alpha is None else self.alpha[part]
+        return self._replace(alpha=alpha, rate=self.rate[part])
 
 
-def _prior_of(model: PopulationModel, k: int, power: float) -> _Prior:
-    prior, shares = model.bound_prior, model.layout.masses[[k]].toarray()[0]
+def _prior_of(model: PopulationModel, bins: Array, power: float) -> _Prior:
+    prior, shares, zero = model.bound_prior, model.layout.masses[bins], np.zeros((len(bins), 1))
     if isinstance(prior, BoundDirichlet):
-        return _Prior(shares @ prior.alpha, prior.degree, power)
+        return _Prior((shares @ prior.alpha)[:, None], zero, prior.degree, power)
     if isinstance(prior, BoundGamma):
-        return _Prior(shares @ prior.shape, rate=shares @ prior.rate / shares.sum())
-    return _Prior()
+        rate = shares @ prior.rate / shares.sum(axis=1)
+        return _Prior((shares @ prior.shape)[:, None], rate[:, None])
+    return _Prior(None, zero)
 
 
-def _tabulate(line: _Line, prior: _Prior, offsets: Array, worth: float) -> tuple[Array, bool]:
+def _tabulate(line: _Lines, prior: _Prior, offsets: Array, worth: float) -> tuple[Array, Array]:
     """Integrate over log x, on a grid that is shifted from draw to draw."""
     balance = line.selection * line.true_others  # the x at which the bin holds half of all
     decay = 1 / worth + prior.degree / balance + prior.rate / line.selection
     low, high = np.log(1e-3 / decay), np.log(line.reach(worth))
     step = (high - low) / (_NODES - 1)
-    log_x = low + step * (np.arange(_NODES)[:, None] + offsets)
+    log_x = low + step * (np.arange(_NODES)[:, None, None] + offsets)
     x = np.exp(log_x)
     logs = line.log_likelihood(x) / worth - prior.rate * x / line.selection
     if prior.power:
@@ -187,16 +200,27 @@ def _tabulate(line: _Line, prior: _Prior, offsets: Array, worth: float) -> tuple
         tilt = log_x - np.log(line.selection) - log_true
         masses = before / norm * np.exp((1 - prior.alpha) * tilt)
     units = (balance, line.selection, line.detected_others)
-    table = np.array([_quantiles(log_x - np.log(unit), masses) for unit in units])
-    tail = (masses * (log_x - np.log(balance) > np.interp(logit(0.95), _LOGITS, table[0]))).sum(0)
-    return table, bool(tail.sum() ** 2 < min(_LEAST_ESS, len(tail) / 3) * (tail**2).sum())
+    values = [log_x - np.log(unit) for unit in units]
+    table = np.stack([_quantiles(each, masses) for each in values], axis=1)
+    tail = (masses * (values[0] > _at_level(table[:, 0], 0.95)[:, None])).sum(axis=0)
+    return table, tail.sum(1) ** 2 < min(_LEAST_ESS, len(offsets) / 3) * (tail**2).sum(1)
 
 
 def _quantiles(values: Array, masses: Array) -> Array:
-    low = values.min()
+    """Return each bin's quantiles, from a histogram of its nodes in all draws."""
+    low = values.min(axis=(0, 2))[:, None]
     cells = ((values - low) / _RESOLUTION).astype(np.intp)
-    below = np.append(0, np.bincount(cells.ravel(), masses.ravel()).cumsum())
-    return low + _RESOLUTION * np.interp(expit(_LOGITS), below / below[-1], np.arange(len(below)))
+    ends = np.arange(cells.max() + 2)
+    cells += 1 + len(ends) * np.arange(len(low))[:, None]
+    below = np.bincount(cells.ravel(), masses.ravel(), len(low) * len(ends))
+    rows, levels = below.reshape(len(low), -1).cumsum(axis=1), expit(_LOGITS)
+    return low + _RESOLUTION * np.array([np.interp(levels * row[-1], row, ends) for row in rows])
+
+
+def _at_level(rows: Array, level: float) -> Array:
+    """Interpolate each row of a table."""
+    nodes = np.arange(len(_LOGITS))
+    return rows @ np.maximum(1 - abs(nodes - np.interp(logit(level), _LOGITS, nodes)), 0)
 
 
 def _all_but(values: Array, bins: Array) -> Array:
@@ -218,25 +242,17 @@ def _directions(
     return sparse.csr_array(tilt @ pieces / nominal), drawn / pieces.sum(axis=0)
 
 
-def _scores(
-    model: PopulationModel, columns: Array, directions: Matrix
-) -> list[tuple[Array, Array, Array, Array]]:
-    """Return the last four fields of each bin's `_Line`."""
-    sums, large = 0.0, []
-    for block_sums, *block_large in model.term.rows.map(_block_scores, columns, directions):
-        sums = sums + block_sums
-        large.append(block_large)
+def _scores(model: PopulationModel, columns: Array, directions: Matrix) -> tuple[Array, ...]:
+    """Return the two sums of `_Lines`, and its last three fields in the order of the bins."""
+    sums, large = model.term.rows.sum(_block_scores, columns, directions)
     owner, weights, scores = map(np.concatenate, zip(*large, strict=True))
-    owned = np.split(np.argsort(owner), np.bincount(owner, minlength=directions.shape[1]).cumsum())
-    return [
-        (first, second, weights[index], scores[index])
-        for first, second, index in zip(*np.asarray(sums), owned[:-1], strict=True)
-    ]
+    order = np.argsort(owner)
+    return sums, owner[order], weights[order], scores[order]
 
 
 def _block_scores(
     block: Block, columns: Array, directions: Matrix
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, list[tuple[Array, Array, Array]]]:
     inverse = 1 / np.maximum(block.values @ columns.T, 1e-100)
     rises = block.values @ directions
     large = rises * (inverse.mean(axis=1) * np.minimum(block.weights, 1))[:, None] > _EXACT_ABOVE
@@ -245,4 +261,4 @@ def _block_scores(
     small = rises * (rises > 1e-100) - rises * large  # subnormal squares would be slow
     weighted = inverse * block.weights[:, None]
     sums = np.array([small.T @ weighted, (small * small).T @ (weighted * inverse)])
-    return sums, owner, block.weights[row], scores
+    return sums, [(owner, block.weights[row], scores)]

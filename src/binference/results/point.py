@@ -18,6 +18,7 @@ from binference.results.draws import PopulationDraws
 from binference.results.objects import ObjectTable, Refolding
 from binference.results.posterior import PopulationResult
 from binference.results.refit import engine
+from binference.results.report import plotted
 from binference.results.statistics import quantity_of
 from binference.results.storage import Saved
 from binference.results.summary import Summary, bin_labels, input_notes, plain_record, totals
@@ -124,11 +125,6 @@ class PointEstimate(ObjectTable, Refolding, Saved):
         return float(self._point.outside[0])
 
     @property
-    def corrections(self) -> list[str]:
-        """What was done to the inputs before the fit, as sentences."""
-        return list(self.info.get("corrections", ()))
-
-    @property
     def value(self) -> Array:
         """The estimate in the form that the densities of `PopulationModel` take."""
         layout, value = self.model.layout, self._point.component_draws[0]
@@ -159,23 +155,22 @@ class PointEstimate(ObjectTable, Refolding, Saved):
         """Return the fractions per unit volume."""
         return self._point.density()[0]
 
-    def check(self, kkt_max: float = 1e-4, strict: bool = False) -> list[str]:
+    def check(self, strict: bool = False, kkt_max: float = 1e-4) -> list[str]:
         """Warn if this is not the optimum, or not the only one.
 
         Parameters
         ----------
-        kkt_max : float
-            The largest acceptable `kkt_gap`.
         strict : bool
             Whether to raise `DiagnosticsError` instead.
+        kkt_max : float
+            The largest acceptable `kkt_gap`.
 
         Returns
         -------
         list of str
             The messages; empty if all is well.
         """
-        rates, inputs = np.exp(self._log_rates[0]), list(self._twins)
-        inputs += self._refolding_problems()
+        rates, inputs = np.exp(self._log_rates[0]), self._twins + self._refolding_problems()
         if not rates[: self.model.layout.size].any():
             inputs.append("The estimated total is zero, so the fractions have no meaning.")
         found = {ConvergenceWarning: self._solver_problems(kkt_max), InputWarning: inputs}
@@ -190,7 +185,7 @@ class PointEstimate(ObjectTable, Refolding, Saved):
         """
         return engine("Laplace")(self._given, rng=rng, **options).run(n_samples)
 
-    def summary(self, which: str = "fractions") -> Summary:
+    def summary(self, *, which: str = "fractions") -> Summary:
         """Return a table of the "fractions", "rates", "density" or "selected" of each bin."""
         columns = {
             "estimate": np.where(self.unconstrained, np.nan, self._point.draws(which)[0]),
@@ -209,14 +204,20 @@ class PointEstimate(ObjectTable, Refolding, Saved):
             input_notes(self.model, listed) + self.corrections,
         )
 
-    def plot(self, which: str | None = None, *, ax: Any = None) -> Any:
+    def plot(
+        self,
+        which: str | None = None,
+        *,
+        ax: Any = None,
+        stack: bool = False,
+        truth: Any = None,
+        smooth: bool = False,
+    ) -> Any:
         """Draw the estimate, as `PopulationResult.plot` draws a median; needs the `plot` extra."""
-        which = which or ("density" if self.bins.ordered else "fractions")
-        nowhere = np.zeros(self.bins.K, bool)
-        bands = plotting.Bands(
-            self._point.draws(which), nowhere, self.unconstrained, quantity_of(which)
-        )
-        return plotting.population(self.bins, bands, {}, ax)
+        quantity, nowhere = plotted(self.bins, which), np.zeros(self.bins.K, bool)
+        bands = plotting.Bands(self._point.draws(quantity), nowhere, self.unconstrained, quantity)
+        stacked = self._stack(quantity) if stack else None
+        return plotting.population(self.bins, bands, ax, stacked, truth, smooth)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the estimate and its record as plain values and arrays."""

@@ -132,11 +132,6 @@ class PopulationResult(
         log_rates = external_log_rates(model, samples)
         return PopulationResult(model, log_rates, method="external", rng=rng)
 
-    @property
-    def corrections(self) -> list[str]:
-        """What was done to the inputs before the fit, as sentences."""
-        return list(self.info.get("corrections", ()))
-
     def to_dict(self) -> dict[str, Any]:
         """Return copies of the draws and of the record of the fit, as plain values and arrays.
 
@@ -204,7 +199,7 @@ class PopulationResult(
         return f"R-hat {figures['rhat'].max():.3f}, ESS {ess:.0f}, {state}"
 
     def _input_problems(self) -> list[str]:
-        return super()._input_problems() + self._refolding_problems()
+        return self._twins + self._refolding_problems()
 
     def _mixing(self, chains: Array | None = None) -> dict[str, Array]:
         """Return the table's columns on the bins' chains, or on other `chains` from this fit."""
@@ -213,10 +208,6 @@ class PopulationResult(
             figures, n = assess(chains, self.info.get("n_superchains"))._asdict(), chains.shape[2]
         ess = np.minimum(figures["ess_bulk"], figures["ess_tail"])
         return {"rhat": figures["rhat"][:n], "ess": ess[:n]}
-
-    def _stack(self, quantity: str) -> Array:
-        data = self.model.likelihoods
-        return data.stack() * (data.W if quantity == "rates" else 1)
 
     def _traces(self) -> dict[str, Array]:
         return {name: self._by_chain(draws) for name, draws in self._watched_others().items()}

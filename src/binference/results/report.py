@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from binference import plotting
 from binference._checks import frozen
 from binference._labels import first_labels
 from binference._types import Array, Matrix
+from binference.bins import Bins
 from binference.plotting.style import label_text
 from binference.results.limits import tilted
 from binference.results.statistics import Statistics, check_level, quantity_of
@@ -21,10 +22,16 @@ _SHOWN = 5  # bins in a corner or trace plot by default
 _MAX_PANELS = 16
 
 
+def plotted(bins: Bins, which: str | None) -> str:
+    """Return the quantity to draw: by default the density, or the fractions of categories."""
+    return quantity_of(which or ("density" if bins.ordered else "fractions"))
+
+
 class Report(Statistics):
     """What is reported of draws. A subclass supplies the members that are only declared here."""
 
     unconstrained: Array
+    _stack: Callable[[str], Array]
 
     def upper_limit(self, level: float = 0.95, which: str = "fractions") -> Array:
         """Return each bin's upper limit, of shape (K,); NaN where it cannot be seen in full.
@@ -134,16 +141,11 @@ class Report(Statistics):
         matplotlib.axes.Axes
             On a 2-D grid, those of the median.
         """
-        quantity = quantity_of(which or ("density" if self.bins.ordered else "fractions"))
-        quantiles, overlays = self._quantiles(plotting.LEVELS, quantity), {}
-        if stack:
-            overlays["stack"] = self._stack(quantity)
-        if truth is not None:
-            overlays["truth"] = self.bins.per_bin(truth, "truth")
-        if quantity == "density":
-            overlays = {name: masses / self.bins.volumes for name, masses in overlays.items()}
+        quantity = plotted(self.bins, which)
+        quantiles = self._quantiles(plotting.LEVELS, quantity)
         bands = plotting.Bands(quantiles, self._limits, self.unconstrained, quantity, self._partial)
-        return plotting.population(self.bins, bands, overlays, ax, smooth)
+        stacked = self._stack(quantity) if stack else None
+        return plotting.population(self.bins, bands, ax, stacked, truth, smooth)
 
     def plot_corner(self, idx: Any = None, which: str = "fractions", *, ax: Any = None) -> Any:
         """Draw the joint posterior of some bins or functionals, pair by pair.
@@ -203,14 +205,23 @@ class Report(Statistics):
         upper = self._upper_limit(level, quantity, refit)
         return np.where(self.unconstrained | self._partial, np.nan, upper)
 
+    @cached_property
+    def _tilt_ess(self) -> Array:
+        """The relative ESS of the draws once a bin's concentration is raised to one."""
+        ess, alpha = np.ones(self.bins.K), self._concentrations
+        if alpha is not None:
+            thin = alpha < 1
+            weights = tilted(self._tilted_draws[:, thin], 1 - alpha[thin])
+            ess[thin] = weights.mean(axis=0) ** 2 / ((weights**2).mean(axis=0) + 1e-300)
+        return ess
+
     def _reweighted_limit(self, level: float, quantity: str, least_ess: float) -> Array:
         """Return quantiles under concentrations of one, wherever reweighting keeps enough draws."""
-        upper = self.quantile(level, quantity)
-        if (alpha := self._concentrations) is not None and (thin := np.flatnonzero(alpha < 1)).size:
-            weights, ess = tilted(self._tilted_draws[:, thin], 1 - alpha[thin])
-            if (mild := thin[ess >= least_ess]).size:
-                draws, weights = self.draws(quantity)[:, mild], weights[:, ess >= least_ess]
-                upper[mild] = np.quantile(draws, level, 0, weights=weights, method="inverted_cdf")
+        upper, alpha = self.quantile(level, quantity), self._concentrations
+        if alpha is not None and (mild := (alpha < 1) & (self._tilt_ess >= least_ess)).any():
+            weights = tilted(self._tilted_draws[:, mild], 1 - alpha[mild])
+            draws = self.draws(quantity)[:, mild]
+            upper[mild] = np.quantile(draws, level, 0, weights=weights, method="inverted_cdf")
         return upper
 
     def _chosen(self, idx: Any, which: str) -> list[tuple[str, Array]]:
@@ -220,13 +231,8 @@ class Report(Statistics):
         if idx is None:
             size = np.where(self.unconstrained, -1, self.mean)
             idx = [keys[k] for k in np.sort(np.argsort(-size)[:_SHOWN]) if size[k] >= 0]
-        items = list(
-            idx.values()
-            if isinstance(idx, Mapping)
-            else idx
-            if np.iterable(idx) and not isinstance(idx, str)
-            else [idx]
-        )
+        several = np.iterable(idx) and not isinstance(idx, str)
+        items = list(idx.values() if isinstance(idx, Mapping) else idx if several else [idx])
         if not 0 < len(items) <= _MAX_PANELS:
             raise ValueError(f"idx must have 1 to {_MAX_PANELS} entries, not {len(items)}.")
         if unknown := [item for item in items if not callable(item) and item not in keys]:
@@ -234,15 +240,13 @@ class Report(Statistics):
                 f"idx has the unknown bins {first_labels(unknown)}. Choose among "
                 f"{first_labels(list(keys))}."
             )
-        chosen = [
-            (
-                getattr(item, "__name__", "function"),
-                self.functional(item, which).reshape(len(draws)),
-            )
-            if callable(item)
-            else (label_text(names[keys.index(item)]), draws[:, keys.index(item)])
-            for item in items
-        ]
+        chosen = []
+        for item in items:
+            if callable(item):
+                values = self.functional(item, which).reshape(len(draws))
+                chosen.append((getattr(item, "__name__", "function"), values))
+            else:
+                chosen.append((label_text(names[keys.index(item)]), draws[:, keys.index(item)]))
         if isinstance(idx, Mapping):
             return [(str(name), values) for name, (_, values) in zip(idx, chosen, strict=True)]
         return chosen
@@ -277,9 +281,6 @@ class Report(Statistics):
         raise NotImplementedError
 
     def _mixing(self, chains: Array | None = None) -> dict[str, Array]:
-        raise NotImplementedError
-
-    def _stack(self, quantity: str) -> Array:
         raise NotImplementedError
 
     def _title(self, contents: str) -> str:

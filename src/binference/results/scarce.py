@@ -34,7 +34,8 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
     """The limits and the support of a posterior's own bins."""
 
     def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
-        found, upper = self._conditional_limits, self._reweighted_limit(level, quantity, _MILD)
+        found = limits.Limits(**self._limit_record)
+        upper = self._reweighted_limit(level, quantity, _MILD)
         if refit and (rough := np.flatnonzero(found.rough)).size:
             closer = self._integrated(found.bins[rough], _MOST_DRAWS)
             for n in np.flatnonzero(closer.rough):
@@ -45,9 +46,19 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         return upper
 
     def _information_ratio(self, masses: Matrix) -> Array:
-        return _information_ratio(
-            self.model.bound_prior, self._log_fractions, masses, self._entropy
-        )
+        """Return the ratio of the variances; NaN for a bin with no component, or with all."""
+        prior, masses = self.model.bound_prior, sparse.csr_array(masses)
+        filled, ratio = np.flatnonzero(np.diff(masses.indptr)), np.full(masses.shape[0], np.nan)
+        if len(filled) > 1 and getattr(prior, "can_sample", True):
+            masses, picks = (
+                masses[filled],
+                slice(0, None, 1 + len(self._log_rates) // _N_DRAWS // 2),
+            )
+            efficiency = self._record(picks).get("efficiency")
+            logs = self.model.layout.log_components(self._log_rates[picks], efficiency)
+            posterior = _log_odds(logs, masses).var(axis=0)
+            ratio[filled] = posterior / _prior_variance(prior, masses, self._entropy)
+        return ratio
 
     @property
     def _masses(self) -> Matrix:
@@ -77,10 +88,6 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         counts = columns * self.model.term.rows.sum(passes.slope, columns)
         return np.asarray(counts.mean(axis=0) @ layout.groups)[: self.bins.K] / self._worth
 
-    @property
-    def _conditional_limits(self) -> limits.Limits:
-        return limits.Limits(**self._limit_record)
-
     @cached_property
     def _limit_record(self) -> dict[str, Array]:
         """The fields of the `Limits`, which new fits improve and a saved result keeps."""
@@ -88,8 +95,7 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         if alpha is None:
             scarce = (self._occupancy < _FEW) | self._limits
         else:
-            scarce = limits.tilted(self._tilted_draws, np.maximum(1 - alpha, 0))[1] < _MILD
-            scarce &= alpha < 1
+            scarce = self._tilt_ess < _MILD
         bins = np.flatnonzero(scarce & ~self.unconstrained)
         most = np.clip(_ENTRIES // (self.model.likelihoods.N * self.bins.K + 1), 256, 1024)
         found = self._integrated(bins, int(np.clip(_BUDGET // (len(bins) + 1), 32, most)))
@@ -98,7 +104,7 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
 
     def _integrated(self, bins: Array, n_draws: int) -> limits.Limits:
         picks = self._spread(min(n_draws, len(self._log_rates)))
-        efficiency = None if self._efficiency is None else self._efficiency[picks]
+        efficiency = self._record(picks).get("efficiency")
         return limits.conditional_limits(
             self.model, bins, self._log_rates[picks], efficiency, self._entropy, self._worth
         )
@@ -113,22 +119,8 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         return limits.sampled_table(other.samples[:, k], rates[:, k], other.selected[:, k])
 
 
-def _information_ratio(prior: BoundPrior, logs: Array, masses: Matrix, seed: int) -> Array:
-    """Return the posterior variance of each bin's log odds, over that under the prior.
-
-    `logs` are draws of the components' log fractions, and `masses` their shares in each bin. The
-    ratio is NaN for a bin with no component, or with all.
-    """
-    masses = sparse.csr_array(masses)
-    filled = np.flatnonzero(np.diff(masses.indptr))
-    ratio = np.full(masses.shape[0], np.nan)
-    if len(filled) > 1 and getattr(prior, "can_sample", True):
-        masses, thinned = masses[filled], logs[:: 1 + len(logs) // (2 * _N_DRAWS)]
-        ratio[filled] = _log_odds(thinned, masses).var(axis=0) / _variance(prior, masses, seed)
-    return ratio
-
-
-def _variance(prior: BoundPrior, masses: Matrix, seed: int) -> Array:
+def _prior_variance(prior: BoundPrior, masses: Matrix, seed: int) -> Array:
+    """Return the variance of the log odds of each bin, which has these `masses`."""
     if isinstance(prior, BoundGamma) and not (np.ptp(prior.rate) and prior.rate.all()):
         prior = BoundDirichlet(prior.shape)  # its fractions, if the rates are equal or improper
     if isinstance(prior, BoundDirichlet) and (masses.data == 1).all():
@@ -147,10 +139,10 @@ def _log_odds(logs: Array, masses: Matrix) -> Array:
     logs = np.maximum(logs, -1e100)[:, masses.indices] + np.log(masses.data)
     if masses.nnz > masses.shape[0]:
         logs = np.logaddexp.reduceat(logs, masses.indptr[:-1], axis=1)
-    logs = logs - log_sum(logs)
     top = np.arange(len(logs)), logs.argmax(axis=1)
-    others = logs.copy()
-    others[top] = -np.inf
-    complement = np.log1p(-np.exp(others))
-    complement[top] = log_sum(others)[:, 0]
-    return logs - complement
+    logs -= logs[top][:, None]
+    logs[top] = -np.inf
+    rest = log_sum(logs)
+    logs -= np.log(1 + np.exp(rest) - np.exp(logs))
+    logs[top] = -rest[:, 0]
+    return logs

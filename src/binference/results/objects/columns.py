@@ -39,12 +39,22 @@ class ColumnDraws:
         return np.asarray(self.model.likelihoods.meta["dropped_ids"])
 
     @property
+    def corrections(self) -> list[str]:
+        """What was done to the inputs before the fit, as sentences."""
+        return list(self.info.get("corrections", ()))
+
+    @property
     def _folded(self) -> bool:
         """Whether the rows themselves differ from draw to draw."""
         return "folded" in self.nuisances
 
     def _component_rates(self) -> Array:
         raise NotImplementedError
+
+    def _stack(self, quantity: str) -> Array:
+        """Return the stacked likelihoods: as counts for "rates", and otherwise as fractions."""
+        data = self.model.likelihoods
+        return data.stack() * (data.W if quantity == "rates" else 1)
 
     def _spread(self, n: int) -> Array:
         """Return the positions of `n` draws, spread evenly over all chains."""

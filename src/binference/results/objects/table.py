@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +21,8 @@ from binference.results.summary import bin_labels
 from binference.results.units import axis_number
 
 _ENTRIES = 1 << 20  # probabilities held at once
+_RUN = 32  # segments, which a search for a quantile passes over as one
 _MAD_TO_SD = 1.4826
-_Segments = tuple[Array, Array, Array]  # masses (objects, segments), and their low and high ends
 
 
 class ObjectTable(Prediction, Assignments):
@@ -104,10 +102,9 @@ class ObjectTable(Prediction, Assignments):
             pieces = columns[:, : data.basis.n_pieces]
             pieces = pieces / pieces.sum(axis=1, keepdims=True)
         if bins.ordered or bins.positions is not None:
-            ends = _null_range(null)
-            found = [_describe(*each, level, ends) for each in _segments(data, index, pieces, axis)]
+            found = _values(data, index, pieces, axis, level, _null_range(null))
             headings = ["mean", "std", "lower", "upper", "lfdr", "lfsr"]
-            table |= zip(headings, np.hstack([np.zeros((6, 0)), *found]), strict=True)
+            table |= zip(headings, found, strict=True)
         elif null is not None:
             table["lfdr"] = pieces[:, _null_categories(bins, null)].sum(axis=1)
         if data.backgrounds:
@@ -129,54 +126,69 @@ def _null_categories(bins: Bins, null: Any) -> list[int]:
     return [k for k, label in enumerate(labels) if label in wanted]
 
 
-def _segments(data: Likelihoods, index: Array, pieces: Array, axis: int) -> Iterator[_Segments]:
-    """Yield, for some objects at a time, the posterior of one axis as rising flat segments."""
+def _values(
+    data: Likelihoods, index: Array, pieces: Array, axis: int, level: float, null: Array
+) -> Array:
+    """Return the six figures of `_describe` for one axis, from the probabilities of the pieces."""
     if not data.bins.ordered:
-        yield _disjoint(pieces, *extents(data))
-        return
-    steps, cells = Steps(data.basis), data.basis.cells
+        return _describe(*_disjoint(pieces, *extents(data)), level, null)
+    steps, figures = Steps(data.basis), np.empty((6, len(index)))
     edges, along = steps.bins.edges[axis], steps.bins.axis_index[axis][steps.of_cell.ravel()]
     if edges[0] > edges[-1]:
         edges, along = edges[::-1], len(edges) - 2 - along
     collect = sparse.eye_array(len(edges) - 1, format="csr")[along].T
+    in_order = np.array_equal(along, np.arange(len(edges) - 1))
     source = None if data.source is None else data.source.subset(index)
-    exact = exact_values(source, cells.ndim)
     for part in steps.parts(len(index)):
-        by_step = steps.posterior(source, data._truth_function, part, pieces[part])
-        low, high = edges[:-1], edges[1:]
-        if exact is not None and not np.isnan(known := exact[part, axis, None]).all():
-            low, high = (np.where(np.isnan(known), end, known) for end in (low, high))
-        yield (collect @ by_step.reshape(-1, len(part))).T, low, high
+        masses = steps.posterior(source, data._truth_function, part, pieces[part])
+        masses = masses.reshape(-1, len(part))
+        masses = masses if in_order else collect @ masses
+        figures[:, part] = _describe(masses, edges[:-1], edges[1:], level, null)
+    if (exact := exact_values(source, data.bins.ndim)) is not None:
+        known = ~np.isnan(exact[:, axis] + figures[0])
+        z = exact[known, axis]
+        is_null = (null[0] <= z) & (z <= null[1])
+        figures[:, known] = z, 0 * abs(z), z, z, is_null, is_null
+    return figures
 
 
-def _disjoint(masses: Array, low: Array, high: Array) -> _Segments:
+def _disjoint(masses: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
     """Cut ranges at the points that lie inside them, and put all in rising order."""
     ends = np.unique([low, high]).repeat(2)
     first, last, width = ends[:-1], ends[1:], (high - low)[:, None]
     inside = (first >= low[:, None]) & (last <= high[:, None])
     shares = inside * np.divide(last - first, width, out=np.ones(inside.shape), where=width > 0)
-    return masses @ shares, first, last
+    return shares.T @ masses.T, first, last
 
 
 def _describe(masses: Array, low: Array, high: Array, level: float, null: Array) -> Array:
-    """Return the mean, s.d., interval, lfdr and lfsr of mixtures of uniform segments."""
-    average = partial(np.einsum, "...s,...s->...", masses)  # vecdot is slow on a transpose
-    width, middle = high - low, (low + high) / 2
-    mean = average(middle)
-    std = np.sqrt(
-        average(np.subtract(middle, mean[:, None], order="F") ** 2) + average(width**2 / 12)
-    )
-    running, rows, ends = masses.cumsum(axis=1), np.arange(len(masses)), []
-    for q in ((1 - level) / 2, (1 + level) / 2):
-        at = rows, np.minimum((running < q).sum(axis=1), masses.shape[1] - 1)
-        top, size = (np.broadcast_to(each, masses.shape)[at] for each in (high, width))
-        ends.append(top - size * np.clip((running[at] - q) / np.maximum(masses[at], 1e-300), 0, 1))
-    scale = np.where(width > 0, width, 1.0)
+    """Return the mean, s.d., interval, lfdr and lfsr of mixtures of rising, flat segments.
+
+    `masses` has shape (segments, objects).
+    """
+    width, origin = high - low, np.clip(0, low[0], high[-1])  # so that the moments do not cancel
+    middle, scale = (low + high) / 2 - origin, np.where(width > 0, width, 1.0)
     below = np.where(width > 0, np.clip((null[0] - low) / scale, 0, 1), low < null[0])
     above = np.where(width > 0, np.clip((high - null[1]) / scale, 0, 1), high > null[1])
-    lfdr = average(np.round(1 - below - above, 14))
-    lfsr = lfdr + np.minimum(average(below), average(above))
-    return np.array([mean, std, *ends, np.clip(lfdr, 0, 1), np.clip(lfsr, 0, 1)])
+    terms = [middle, middle**2 + width**2 / 12, below, above, np.round(1 - below - above, 14)]
+    mean, square, below, above, lfdr = np.array(terms) @ masses
+    at, share = _crossings(masses, np.array([1 - level, 1 + level]) / 2)
+    std, lfsr = np.sqrt(np.maximum(square - mean**2, 0)), lfdr + np.minimum(below, above)
+    return np.vstack([origin + mean, std, low[at] + share * width[at], np.clip([lfdr, lfsr], 0, 1)])
+
+
+def _crossings(masses: Array, levels: Array) -> tuple[Array, Array]:
+    """Return the segment in which each object's running sum reaches each level, and how far in."""
+    n, objects, left = len(masses), np.arange(masses.shape[1]), levels[:, None]
+    runs = sparse.csr_array((np.ones(n), (np.arange(n) // _RUN, np.arange(n)))) @ masses
+    running = runs.cumsum(axis=0)
+    run = np.minimum((running[:, None] < left).sum(axis=0), len(runs) - 1)
+    left = left - (running - runs)[run, objects]
+    within = np.minimum(_RUN * run + np.arange(_RUN)[:, None, None], n - 1)
+    running = masses[within, objects].cumsum(axis=0)
+    step = np.minimum((running < left).sum(axis=0), _RUN - 1)[None]
+    at, reached = (np.take_along_axis(each, step, 0)[0] for each in (within, running))
+    return at, 1 - np.clip((reached - left) / np.maximum(masses[at, objects], 1e-300), 0, 1)
 
 
 def _outlier_scores(logs: Array, weights: Array) -> Array:
