@@ -13,7 +13,7 @@ from binference._types import Array
 
 
 class Labels(np.ndarray[Any, Any]):
-    """The labels of an index, with the `names` of its levels."""
+    """The labels of an index as an array. The `names` of its levels head the per-object tables."""
 
     names: tuple[Any, ...] | None = None
 

@@ -5,20 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial, reduce
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from binference._checks import as_count, as_float, frozen
-from binference._labels import first_labels, order_coordinates, plain_labels, refuse_repeats
+from binference._checks import as_count, frozen
+from binference._labels import first_labels, plain_labels, refuse_repeats
 from binference._types import Array, Matrix
-from binference.bins.edges import Locator, as_mask, as_monotone, check_cells, span_text, subdivide
+from binference.bins.edges import as_mask, as_monotone, check_cells, span_text
+from binference.bins.locate import Locator, find_labels, find_points
 from binference.bins.measure import Measure
+from binference.bins.overlap import coarsen, refine
 from binference.bins.per_bin import per_bin
-
-CHUNK = 2**14
 
 
 class Bins:
@@ -195,6 +194,24 @@ class Bins:
         """Whether the bins have edges, and so neighbours."""
         return self.labels is None
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether ``u = z`` on every axis."""
+        return all(measure.is_linear for measure in self.measures)
+
+    @cached_property
+    def extent(self) -> Array:
+        """The lowest and the highest edge of each axis; shape (2, ndim)."""
+        self.require_ordered("extent")
+        return frozen(np.array([(edges.min(), edges.max()) for edges in self.edges]).T)
+
+    @cached_property
+    def bounds(self) -> Array:
+        """The lower and the upper edge of each bin on each axis; shape (2, K, ndim)."""
+        self.require_ordered("bounds")
+        ends = [(e[i], e[i + 1]) for e, i in zip(self.edges, self.axis_index, strict=True)]
+        return frozen(np.sort(np.moveaxis(ends, 0, -1), axis=0))
+
     @cached_property
     def axis_index(self) -> tuple[Array, ...]:
         """For each axis, the position along it of each of the K bins."""
@@ -272,29 +289,9 @@ class Bins:
         `values` has any shape in 1-D, the shape (..., ndim) on a grid, and holds labels for
         categories.
         """
-        if self.labels is not None:
-            position = {label: k for k, label in enumerate(self.labels)}
-            labels = np.asarray(values, dtype=object)
-            found = [position.get(label, -1) for label in labels.flat]
-            return np.array(found, np.intp).reshape(labels.shape)
-        z = as_float(order_coordinates(values, self.names), "values")
-        if self.ndim > 1 and z.shape[-1:] != (self.ndim,):
-            raise ValueError(
-                f"values must have shape (..., {self.ndim}) on this grid, not {z.shape}. "
-                "Put the axes last, as numpy.column_stack does."
-            )
-        flat = z.reshape(-1, self.ndim)
-        index = np.empty(len(flat), np.intp)
-        for start in range(0, len(flat), CHUNK):
-            index[start : start + CHUNK] = self._locate(flat[start : start + CHUNK])
-        return index.reshape(z.shape if self.ndim == 1 else z.shape[:-1])
-
-    def _locate(self, z: Array) -> Array:
-        index = self._locators[0](z[:, 0])
-        for axis in range(1, self.ndim):
-            along = self._locators[axis](z[:, axis])
-            index = np.where((index | along) < 0, -1, index * self.shape[axis] + along)
-        return index if self.mask is None else np.where(index < 0, -1, self._numbers.take(index))
+        return (
+            find_points(self, values) if self.labels is None else find_labels(self.labels, values)
+        )
 
     def contains(self, values: Any) -> Array:
         """Return whether each value lies in an active bin."""
@@ -355,36 +352,14 @@ class Bins:
 
         Returns the fine bins, and for each of them the bin of these that it lies in.
         """
-        factors = self._factors(factor, "refine()")
-        check_cells(math.prod(self.shape) * math.prod(factors))
-        edges, parents = [], self._numbers
-        for axis, parts in enumerate(factors):
-            edges.append(subdivide(self.edges[axis], self.measures[axis], parts))
-            parents = parents.repeat(parts, axis)
-        bins = Bins.grid(*edges, measure=self.measures, mask=parents >= 0, names=self.names)
-        return bins, bins.flatten(parents)
+        return refine(self, factor)
 
     def coarsen(self, factor: int | Sequence[int]) -> tuple[Bins, Array]:
         """Merge `factor` bins along each axis; a merged bin is active if any part of it is.
 
         Returns the coarse bins, and for each of these bins the coarse one that it lies in.
         """
-        factors = self._factors(factor, "coarsen()")
-        if np.any(np.mod(self.shape, factors)):
-            raise ValueError(f"factor {factor} must divide the shape of the bins, {self.shape}.")
-        parents = tuple(i // parts for i, parts in zip(self.axis_index, factors, strict=True))
-        mask = np.zeros(np.floor_divide(self.shape, factors), bool)
-        mask[parents] = True
-        edges = [e[::parts] for e, parts in zip(self.edges, factors, strict=True)]
-        bins = Bins.grid(*edges, measure=self.measures, mask=mask, names=self.names)
-        return bins, bins._numbers[parents]
-
-    def _factors(self, factor: Any, what: str) -> list[int]:
-        self.require_ordered(what)
-        factors = [factor] * self.ndim if isinstance(factor, Real | str) else list(factor)
-        if len(factors) != self.ndim:
-            raise ValueError(f"factor has {len(factors)} entries for {self.ndim} axes.")
-        return [as_count(parts, "factor") for parts in factors]
+        return coarsen(self, factor)
 
     def describe(self, k: int) -> str:
         """Return a short text for bin `k`, such as "2.8 to 2.9" or its label."""

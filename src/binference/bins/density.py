@@ -131,7 +131,7 @@ class Density:
 
     def masses(self, bins: Bins) -> Array:
         """Return the integral over each bin, of shape (K,), or (N, K) with one per object."""
-        if np.all([measure.is_linear for measure in bins.measures]):
+        if bins.is_linear:
             return average(self.pdf, bins) * bins.widths
         return average(lambda z: self.pdf(z) / bins.jacobian(z), bins) * bins.widths
 

@@ -1,4 +1,4 @@
-"""The edges and mask of a grid: checking them, and finding values among the edges."""
+"""Checks of the edges and the mask of a grid."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from binference._checks import as_float, frozen, refuse
 from binference._types import Array
 
 MAX_CELLS = 10**7
-LARGEST_TABLE = 2**16
 
 
 def as_monotone(values: Any, name: str) -> Array:
@@ -67,48 +66,3 @@ def span_text(start: float, stop: float) -> str:
     digits = min(17, 4 + max(0, int(np.log10(max(abs(start), abs(stop)) / width))))
     ends = (0.0 if abs(end) < 1e-12 * width < 1e-10 else end for end in (start, stop))
     return " to ".join(f"{end:.{max(digits, 5)}g}" for end in ends)
-
-
-def subdivide(edges: Array, measure: Any, parts: int) -> Array:
-    """Return the edges that cut each bin into `parts` of equal size in the `measure`."""
-    places = np.arange((edges.size - 1) * parts + 1) / parts
-    fine = np.array(
-        measure.inverse(np.interp(places, np.arange(edges.size), measure.forward(edges)))
-    )
-    fine[::parts] = edges  # untouched by the round trip through u
-    return fine
-
-
-class Locator:
-    """Finds the bin of each value on one axis, exactly as a binary search would.
-
-    A bin holds its lower edge, and the highest bin its upper edge too. Where no bin is much
-    narrower than the axis, a table over half-bin steps names the nearest edge, and one
-    comparison with that edge settles the side, whatever the rounding.
-    """
-
-    def __init__(self, edges: Array) -> None:
-        self.edges = np.sort(edges)
-        order = np.arange(edges.size - 1)
-        self.bins = np.r_[-1, order if edges[0] < edges[1] else order[::-1], -1]
-        offsets = self.edges - self.edges[0]
-        self.step = np.diff(self.edges).min() / 2
-        self.nearest = None
-        if offsets[-1] < max(LARGEST_TABLE, 4 * edges.size) * self.step:
-            middles = (np.arange(int(offsets[-1] / self.step) + 1) + 0.5) * self.step
-            self.nearest = np.searchsorted((offsets[:-1] + offsets[1:]) / 2, middles)
-        self.edges[-1] = np.nextafter(self.edges[-1], np.inf)
-
-    def __call__(self, values: Array) -> Array:
-        """Return the bin of each of a 1-D array of values, or -1."""
-        if self.nearest is None:
-            return self.bins.take(np.searchsorted(self.edges, values, side="right"))
-        # NaN and values too large for an integer are cast to an arbitrary one, so they are
-        # first moved to the ends of the axis. NaN then fails the comparison and lands below it.
-        position = np.fmax(values, self.edges[0])
-        np.minimum(position, self.edges[-1], out=position)
-        position -= self.edges[0]
-        position /= self.step
-        slot = self.nearest.take(position.astype(np.intp), mode="clip")
-        slot += values >= self.edges.take(slot, mode="clip")
-        return self.bins.take(slot, mode="clip")

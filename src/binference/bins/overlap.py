@@ -1,15 +1,57 @@
-"""How the bins of one grid lie in those of another."""
+"""Finer and coarser grids, and how the bins of one grid lie in those of another."""
 
 from __future__ import annotations
 
+import math
 from functools import reduce
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
+from binference._checks import as_count
 from binference._types import Array, Matrix
-from binference.bins.bins import Bins
-from binference.bins.edges import Locator
+from binference.bins.edges import check_cells
+from binference.bins.locate import Locator
+
+if TYPE_CHECKING:
+    from binference.bins.bins import Bins
+
+
+def refine(bins: Bins, factor: Any) -> tuple[Bins, Array]:
+    """Return finer bins, and the parent of each; see `Bins.refine`."""
+    factors = _factors(bins, factor, "refine()")
+    check_cells(math.prod(bins.shape) * math.prod(factors))
+    edges, parents = [], bins._numbers
+    for axis, (u, parts) in enumerate(zip(bins.u_edges, factors, strict=True)):
+        places = np.arange((u.size - 1) * parts + 1) / parts
+        edges.append(np.array(bins.measures[axis].inverse(np.interp(places, np.arange(u.size), u))))
+        edges[axis][::parts] = bins.edges[axis]  # untouched by the round trip through u
+        parents = parents.repeat(parts, axis)
+    fine = bins.grid(*edges, measure=bins.measures, mask=parents >= 0, names=bins.names)
+    return fine, fine.flatten(parents)
+
+
+def coarsen(bins: Bins, factor: Any) -> tuple[Bins, Array]:
+    """Return coarser bins, and the parent of each of `bins`; see `Bins.coarsen`."""
+    factors = _factors(bins, factor, "coarsen()")
+    if np.any(np.mod(bins.shape, factors)):
+        raise ValueError(f"factor {factor} must divide the shape of the bins, {bins.shape}.")
+    parents = tuple(i // parts for i, parts in zip(bins.axis_index, factors, strict=True))
+    mask = np.zeros(np.floor_divide(bins.shape, factors), bool)
+    mask[parents] = True
+    edges = [e[::parts] for e, parts in zip(bins.edges, factors, strict=True)]
+    coarse = bins.grid(*edges, measure=bins.measures, mask=mask, names=bins.names)
+    return coarse, coarse._numbers[parents]
+
+
+def _factors(bins: Bins, factor: Any, what: str) -> list[int]:
+    bins.require_ordered(what)
+    factors = [factor] * bins.ndim if isinstance(factor, Real | str) else list(factor)
+    if len(factors) != bins.ndim:
+        raise ValueError(f"factor has {len(factors)} entries for {bins.ndim} axes.")
+    return [as_count(parts, "factor") for parts in factors]
 
 
 def grid_places(bins: Bins) -> Array:
@@ -22,6 +64,7 @@ def overlap(parts: Bins, whole: Bins) -> Matrix:
 
     Examples
     --------
+    >>> from binference.bins import Bins
     >>> overlap(Bins([0, 1, 3]), Bins([0, 4])).toarray()
     array([[0.25],
            [0.5 ]])

@@ -107,12 +107,13 @@ def _integrate(
     return sums, errors
 
 
-def evaluate(f: Callable[[Array], Array], z: Array) -> Array:
+def evaluate(f: Callable[[Array], Array], z: Array, name: str = "A function of z") -> Array:
     """Return ``f(z)`` as one float for each of the points `z`."""
-    values = as_float(f(z), "The function's result")
+    values = as_float(f(z), f"{name}'s result")
     if values.shape not in ((), (len(z),)):
         raise ValueError(
-            f"A function of z must return one value per point, but gave shape {values.shape} for "
-            f"z of shape {z.shape}. On a grid, the axes of z are its columns: z[:, 0], z[:, 1]."
+            f"{name} must be vectorised and return one value per point, but gave shape "
+            f"{values.shape} for z of shape {z.shape}. On a grid, the axes of z are its columns: "
+            "z[:, 0], z[:, 1]."
         )
     return np.broadcast_to(values, len(z))

@@ -18,6 +18,7 @@ from binference.inputs.columns import append_columns, divide_columns, take_rows
 from binference.inputs.objects import as_ids, as_weights, first_positions, positions_of
 from binference.inputs.selection import Selection
 from binference.inputs.source import Converted, Convertible, Source
+from binference.rows.passes import dense
 from binference.rows.recipe import Recipe
 from binference.rows.store import Block, Rows
 
@@ -196,7 +197,7 @@ class Catalogue(Convertible):
         if self.backgrounds:
             columns = self.values[:, self.basis.n_pieces :]
             with np.errstate(divide="ignore"):
-                logs = np.log(columns.toarray() if sparse.issparse(columns) else columns)
+                logs = np.log(dense(columns))
             converted = append_columns(converted, logs + self.log_scale[:, None])
         self._converted, self.basis = converted, basis
         self._integrates_selection = self._truth_function is not None

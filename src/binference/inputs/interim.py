@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from binference._checks import as_choice, first_entries
 from binference._labels import axis_labels
@@ -19,6 +18,7 @@ from binference._types import Array, Matrix
 from binference.bins import Basis, Bins, Density
 from binference.inputs.objects import align, positions_of
 from binference.rows.build import CHUNK_ENTRIES
+from binference.rows.passes import dense
 
 WAY_OUT = "Pass the prior that the posteriors were computed with"
 # A likelihood is cut off if it is above EDGE of its peak beside a hidden cell. That only shows if
@@ -105,8 +105,7 @@ def unconstrained_pieces(prior: Density, values: Matrix, log_scale: Array, basis
     if cells.ordered and cut_off.any():
         neighbors = cells.neighbors()
         for rows, zero in chunks(np.flatnonzero(cut_off)):
-            block = values[rows].toarray() if sparse.issparse(values) else values[rows]
-            block = block.reshape(len(rows), cells.K, -1).max(axis=2)
+            block = dense(values[rows]).reshape(len(rows), cells.K, -1).max(axis=2)
             high_at_edge = (((zero & ~always) @ neighbors > 0) & (block > EDGE)).any(axis=1)
             cut_off[rows] = high_at_edge & ((block > VISIBLE).sum(axis=1) > SPAN**cells.ndim)
     if cut_off.any():

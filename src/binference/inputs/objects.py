@@ -1,4 +1,4 @@
-"""Arguments with one value per object: ids, weights and positions."""
+"""Arguments with one entry per object, and the labels and positions that pick objects out."""
 
 from __future__ import annotations
 
@@ -28,6 +28,33 @@ def align(values: Any, ids: Array | None, name: str) -> Any:
         return np.array(list(values.values()))[match_labels(keys, wanted, name)]
     order = positions_of(axis_labels(values, 0), ids, name)
     return values if order is None else getattr(values, "iloc", values)[order]
+
+
+def per_object(values: Any, name: str, ids: Array | None, shape: tuple[int, ...]) -> Array:
+    """Return `values` in `shape`, whose first axis is the objects; they may be shared by all."""
+    array = as_float(align(values, ids, name), name).copy()
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        shared = f"shape {shape[1:]}" if shape[1:] else "one number"
+        raise ValueError(
+            f"{name} has shape {array.shape}. Pass shape {shape} for an entry per object, or "
+            f"{shared} for all of them."
+        ) from None
+
+
+def leading(values: Any, name: str, options: dict[str, Any]) -> tuple[Array, Array | None]:
+    """Return a copy of the argument that defines the objects, and its labels, which become ids."""
+    ids = axis_labels(values, 0)
+    default_ids(options, ids)
+    return np.array(as_float(values, name), ndmin=1), ids
+
+
+def default_ids(options: dict[str, Any], labels: Array | None) -> dict[str, Any]:
+    """Make `labels` the ids among a constructor's `options`, unless it was given others."""
+    if options.get("ids") is None:
+        options["ids"] = labels
+    return options
 
 
 def as_ids(ids: Any, n: int) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from binference._checks import as_choice, as_float, frozen, refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
+from binference.bins.quadrature import evaluate
 from binference.inputs.binned.tallies import (
     effective_counts,
     event_flags,
@@ -77,15 +78,10 @@ class Factor:
 
     def __call__(self, z: Array) -> Array:
         """Evaluate a factor that is a function, and check what it returns."""
-        values = as_float(self.values(z), "the selection function's output")
-        if values.shape not in ((), (len(z),)):
-            raise ValueError(
-                f"The selection function returned shape {values.shape} for true values of shape "
-                f"{z.shape}. It must be vectorised and return one number per true value."
-            )
+        values = evaluate(self.values, z, "The selection function")
         refuse(np.isnan(values), None, "selection is NaN", "Return 0 where nothing is detected.")
         _check_range(values, self.scale)
-        return np.broadcast_to(values, len(z))
+        return values
 
     def on_pieces(self, basis: Basis, occupied: Array | None) -> Array:
         """Average the factor over each piece of `basis`."""

@@ -10,7 +10,7 @@ from binference._checks import as_float, refuse
 from binference._labels import axis_labels, order_coordinates
 from binference._types import Array
 from binference.inputs import Likelihoods, Selection
-from binference.inputs.continuous.arguments import per_object
+from binference.inputs.objects import per_object
 from binference.mixtures.binned import Binned
 from binference.mixtures.coarse import FEWEST_OBJECTS, Coarse
 from binference.mixtures.family import Family

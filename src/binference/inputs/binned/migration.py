@@ -11,6 +11,7 @@ from binference._checks import SHOWN, as_float, refuse
 from binference._labels import order_coordinates
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
+from binference.bins.quadrature import piece_shapes
 from binference.inputs.binned.tallies import (
     align_events,
     effective_counts,
@@ -32,8 +33,15 @@ class Migration(NamedTuple):
     fakes: Array | None
 
 
+def _is_typed(values: Any) -> bool:
+    """Whether labels are all NumPy numbers or all NumPy text, and so need no loop."""
+    return isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biufU"
+
+
 def missing_labels(values: Any) -> Array:
     """Mark labels that are masked, None, NaN or pandas' missing value."""
+    if _is_typed(values):
+        return np.asarray(np.ma.filled(values != values, True))  # only NaN differs from itself
     labels: Array = np.ma.filled(np.ma.asarray(values, dtype=object), np.nan)
     # pandas' NA cannot be compared with anything, so go by how they print; the text "None" stays.
     missing = np.isin(labels.astype(str), ("None", "nan", "<NA>"))
@@ -44,7 +52,8 @@ def missing_labels(values: Any) -> Array:
 def locate(values: Any, bins: Bins, name: str) -> tuple[Array, Array]:
     """Return each event's bin (-1 for none), and whether its value is missing."""
     values = order_coordinates(values, bins.names)
-    array = as_float(values, name) if bins.ordered else np.asarray(values, dtype=object)
+    kind = None if _is_typed(values) else object
+    array = as_float(values, name) if bins.ordered else np.asarray(values, kind)
     if array.ndim == 0 or array.shape[1:] != (() if bins.ndim == 1 else (bins.ndim,)):
         shape = "(n,)" if bins.ndim == 1 else f"(n, {bins.ndim})"
         raise ValueError(f"{name} must have shape {shape} for these bins, not {array.shape}.")
@@ -77,21 +86,6 @@ def guard_columns(sides: Array, columns: Matrix) -> dict[str, Array]:
     return {name: template for name, template in guards.items() if template.any()}
 
 
-def _sides(z: Array, bins: Bins) -> Array:
-    low, high = np.array([(edges.min(), edges.max()) for edges in bins.edges]).T
-    z = z.reshape(-1, bins.ndim)
-    return (z > high).astype(int) - (z < low)
-
-
-def _piece_shares(z: Array, cell: Array, cells: Bins) -> Array:
-    """Return the height at each event of the hat of each corner of its cell, in C order."""
-    shares = np.ones((cell.size, 1))
-    for axis, t in enumerate(cells.local(cell, z).T):
-        hats = np.stack([1 - t, t], axis=1)
-        shares = (shares[:, :, None] * hats[:, None, :]).reshape(cell.size, 2 ** (axis + 1))
-    return shares
-
-
 def _refuse_negative_sums(sums: Matrix, columns: list[str] | Basis, measured_bins: Bins) -> None:
     """Name the cells of a tally, whose last row may hold missed events, that are negative."""
     entries = sparse.coo_array(sums)
@@ -118,7 +112,7 @@ def _tally_inside(
     inside = cell >= 0
     piece, row, weights = cell[inside], row[inside], weights[inside]
     if basis.order:
-        shares = _piece_shares(as_float(true, "true")[inside], piece, basis.cells)
+        shares = piece_shapes(basis.cells.local(piece, as_float(true, "true")[inside]), 1)
         corners = shares.shape[1]
         piece = (corners * piece[:, None] + np.arange(corners)).ravel()
         row, weights = np.repeat(row, corners), (weights[:, None] * shares).ravel()
@@ -154,7 +148,9 @@ def tally_events(
     if entering.size:
         where = (row[entering], np.arange(entering.size))
         columns = sparse.csr_array((weights[entering], where), (measured_bins.K, entering.size))
-        outside = guard_columns(_sides(as_float(true, "true")[entering], basis.cells), columns)
+        z = as_float(true, "true")[entering].reshape(entering.size, -1)
+        low, high = basis.cells.extent
+        outside = guard_columns((z > high) * 1 - (z < low), columns)
     fake &= row >= 0
     outside["fakes"] = np.bincount(row[fake], weights[fake], measured_bins.K).astype(float)
     _refuse_negative_sums(np.column_stack([*outside.values()]), [*outside], measured_bins)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from binference._checks import as_choice, frozen, refuse
+from binference._labels import plain_labels
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.bins.overlap import overlap
@@ -169,8 +170,7 @@ class Response:
         seen = {}
         for name, labels in (("true", true), ("predicted", predicted)):
             refuse(missing_labels(labels), None, f"{name} has no label", "Remove those objects.")
-            text = np.array([isinstance(label, str) for label in dict.fromkeys(labels)])
-            if text.any() and not text.all():
+            if len({isinstance(label, str) for label in set(plain_labels(labels))}) > 1:
                 raise ValueError(f"{name} mixes text and numbers. Convert its labels to one kind.")
             seen[name] = np.unique(labels)
         bins = Bins.categories(seen["true"]) if bins is None else bins
@@ -238,19 +238,11 @@ class Response:
         guards = dict(self.guards)
         beyond = 1 - overlap(new, old).sum(axis=0)
         beyond = np.where(beyond > EDGE_ROUNDING, beyond * old.widths, 0)
-        for name, template in guard_columns(_nearest_side(old, new), self.matrix * beyond).items():
+        sides = (old.bounds[1] > new.extent[1]) * 1 - (old.bounds[0] < new.extent[0])
+        for name, template in guard_columns(sides, self.matrix * beyond).items():
             guards[f"near {name}" if name in guards else name] = template
         return Response(self.matrix @ shares, basis, self.measured_bins, self.scale, guards=guards)
 
     def __repr__(self) -> str:
         kind = "tallied" if self.tallied else f"scale={self.scale!r}"
         return f"Response({self.measured_bins.K} measured by {self.bins.K} true bins, {kind})"
-
-
-def _nearest_side(old: Bins, new: Bins) -> Array:
-    """Return on which side of the range of `new` each bin of `old` sticks out, on each axis."""
-    sides = []
-    for edges, limits, index in zip(old.edges, new.edges, old.axis_index, strict=True):
-        ends = np.stack([edges[index], edges[index + 1]])
-        sides.append((ends.max(axis=0) > limits.max()) * 1 - (ends.min(axis=0) < limits.min()))
-    return np.column_stack(sides)

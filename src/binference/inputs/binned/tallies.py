@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from binference._checks import SHOWN, as_float, refuse
-from binference._labels import axis_labels, match_labels
+from binference._labels import axis_labels
 from binference._types import Array
 from binference.bins import Bins
+from binference.inputs.objects import positions_of
 
 
 def refuse_bins(bad: Array, bins: Bins, problem: str, way_out: str) -> None:
@@ -24,10 +25,8 @@ def align_events(array: Array, given: Any, true: Any, n: int, name: str) -> Arra
     """Order `array`, read from the argument `given`, like the `n` events of `true`."""
     if array.shape != (n,):
         raise ValueError(f"{name} must have one entry for each of {n} events, not {array.shape}.")
-    have, want = axis_labels(given, 0), axis_labels(true, 0)
-    if have is None or want is None or np.array_equal(have, want):
-        return array
-    return array[match_labels(have, want, name)]
+    order = positions_of(axis_labels(given, 0), axis_labels(true, 0), name)
+    return array if order is None else array[order]
 
 
 def event_flags(found: Any, true: Any, n: int) -> Array:

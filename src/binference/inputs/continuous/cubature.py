@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from binference._checks import as_count, refuse
+from binference._checks import as_count
 from binference._types import Array
 from binference.bins import Basis
-from binference.bins.edges import Locator
+from binference.bins.locate import Locator
 from binference.bins.quadrature import evaluate
 from binference.inputs.continuous.cubature_rule import NODES, axis_errors, piece_means, unit_nodes
 from binference.inputs.source import Weight
@@ -135,8 +135,6 @@ def integrate(integrand: Integrand, basis: Basis, weight: Weight, accuracy: Accu
 def log_weight(weight: Callable[[Array], Array], z: Array) -> Array:
     """Return the log of ``weight(z)`` for a list of points."""
     values = evaluate(weight, z)
-    bad = ~(np.isfinite(values) & (values >= 0))
-    refuse(bad, values, "The selection function is negative or not finite", "Check it on the bins.")
     with np.errstate(divide="ignore"):
         return np.log(values)
 

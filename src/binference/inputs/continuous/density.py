@@ -12,7 +12,6 @@ from binference._labels import axis_labels
 from binference._types import Array
 from binference.bins import Basis, Bins
 from binference.bins.density import Distribution
-from binference.inputs.continuous.arguments import leading
 from binference.inputs.continuous.cubature import Accuracy, Integrand
 from binference.inputs.continuous.density_source import (
     DistributionSource,
@@ -22,8 +21,9 @@ from binference.inputs.continuous.density_source import (
 from binference.inputs.continuous.division import Divisor
 from binference.inputs.continuous.functions import all_at_once, elementwise, exact_values
 from binference.inputs.continuous.outside import warn_of_strays
-from binference.inputs.continuous.points import as_grid, extent
+from binference.inputs.continuous.points import as_grid
 from binference.inputs.continuous.quantiles import QuantileSource, checked_quantiles
+from binference.inputs.objects import default_ids, leading
 from binference.inputs.source import Convertible
 from binference.inputs.tables.frames import check_frame
 
@@ -106,7 +106,7 @@ class FromDensity(Convertible):
         parameters = (*getattr(f, "args", ()), *f.kwds.values()) if hasattr(f, "kwds") else ()
         labels = (axis_labels(a, 0) for a in (f, *parameters, *args, *dict(exact or {}).values()))
         ids = next((found for found in labels if found is not None), None)
-        options.setdefault("ids", ids)
+        default_ids(options, ids)
         settings = (Accuracy(tol, max_depth), None if n_sub is None else as_count(n_sub, "n_sub"))
 
         def divisor(n: int) -> Divisor:
@@ -132,7 +132,7 @@ class FromDensity(Convertible):
             entry = _read(f, log, grid)
             source = _source(entry, divisor(_count(entry)), settings)
         if not isinstance(source, FunctionSource):
-            warn_of_strays(*source.distance(*extent(grid)), options)
+            warn_of_strays(*source.distance(*grid.extent), options)
         return cls._from_source(source, bins, **options)
 
     @classmethod
@@ -184,7 +184,7 @@ class FromDensity(Convertible):
         quantiles, levels = checked_quantiles(quantiles, levels)
         divisor = Divisor.read(kind, interim, interim_representation, grid, len(quantiles), ids)
         source = QuantileSource(quantiles, levels, divisor)
-        warn_of_strays(*source.distance(*extent(grid)), options)
+        warn_of_strays(*source.distance(*grid.extent), options)
         return cls._from_source(source, bins, **options)
 
 

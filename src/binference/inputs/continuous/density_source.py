@@ -13,7 +13,6 @@ from binference.bins.density import Distribution
 from binference.inputs.continuous.cubature import Accuracy, Integrand, integrate
 from binference.inputs.continuous.division import Divisor, divide
 from binference.inputs.continuous.outside import OUTSIDE_HINT, apply_loss, loss, stretches
-from binference.inputs.continuous.points import extent
 from binference.inputs.source import Converted, Weight
 from binference.rows.build import CHUNK_ENTRIES, Chunk, assemble, exponentiate
 
@@ -158,7 +157,7 @@ class DistributionSource(_Densities):
                 self.density.log_masses(basis.cells), (self.n, basis.cells.K)
             )
             rows = exponentiate(divide(log_masses, log_prior))
-        return apply_loss(*rows, self.distance(*extent(basis.bins))[1])
+        return apply_loss(*rows, self.distance(*basis.bins.extent)[1])
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""

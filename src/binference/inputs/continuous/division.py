@@ -66,7 +66,7 @@ class Divisor:
         if basis.order:
             return None
         if prior is None:
-            return np.log(cells.widths) if all(m.is_linear for m in cells.measures) else None
+            return np.log(cells.widths) if cells.is_linear else None
         stepped = isinstance(prior, Histogram) and prior.bins in (cells, basis.bins)
         return prior.log_masses(cells) if stepped or prior.is_flat_on(cells) else None
 

@@ -12,7 +12,6 @@ from binference._types import Array
 from binference.bins import Basis
 from binference.inputs.continuous.cubature import Accuracy, Integrand, integrate
 from binference.inputs.continuous.outside import OUTSIDE_HINT, loss, outside_fraction
-from binference.inputs.continuous.points import extent
 from binference.inputs.source import Converted, Weight
 from binference.rows.build import assemble
 
@@ -79,7 +78,7 @@ class Family:
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
-        lost = self.distance(*extent(basis.bins))[1]
+        lost = self.distance(*basis.bins.extent)[1]
 
         def chunk(rows: slice) -> tuple[Array, Array]:
             # Counts repeat, and equal data give equal rows.

@@ -11,9 +11,8 @@ import numpy as np
 from binference._checks import as_count, as_float
 from binference._types import Array
 from binference.bins import Bins
-from binference.inputs.continuous.arguments import per_object
 from binference.inputs.continuous.cubature import Integrand
-from binference.inputs.objects import align
+from binference.inputs.objects import align, per_object
 
 
 def elementwise(

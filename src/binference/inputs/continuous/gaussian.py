@@ -11,12 +11,11 @@ from binference._checks import as_choice, refuse
 from binference._labels import axis_labels, order_coordinates
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inputs.continuous.arguments import leading, per_object
 from binference.inputs.continuous.cubature import Accuracy
 from binference.inputs.continuous.gaussian_source import GaussianSource
 from binference.inputs.continuous.outside import find_strays, report_strays
-from binference.inputs.continuous.points import as_grid, build, extent
-from binference.inputs.objects import align
+from binference.inputs.continuous.points import as_grid, build
+from binference.inputs.objects import align, default_ids, leading, per_object
 from binference.inputs.source import Convertible
 from binference.inputs.streamed import LazySource
 from binference.rows.files import is_stored, readable, stays_lazy
@@ -135,15 +134,15 @@ def _check_shapes(shape: tuple[int, ...], cov: Any, ndim: int) -> None:
 def _stays_lazy(mean: Any, lazy: Any, basis: Basis, cov: Any, options: dict[str, Any]) -> bool:
     selection = options.get("selection")
     weighted = callable(selection) or getattr(selection, "truth_function", None) is not None
-    linear = all(measure.is_linear for measure in basis.cells.measures)
-    return stays_lazy(mean, lazy, basis.n_pieces, weighted or cov is not None or not linear)
+    costly = weighted or cov is not None or not basis.cells.is_linear
+    return stays_lazy(mean, lazy, basis.n_pieces, costly)
 
 
 def _lazy_source(
     mean: Any, sigma: Any, cov: Any, settings: Any, basis: Basis, options: dict[str, Any]
 ) -> LazySource:
     ids, mean, ndim = axis_labels(mean, 0), readable(mean), settings[0]
-    options.setdefault("ids", ids)
+    default_ids(options, ids)
     _check_shapes(mean.shape, cov, ndim)
     n = mean.shape[0]
     if cov is None:
@@ -168,7 +167,7 @@ def _lazy_argument(values: Any, name: str, ids: Array | None, shape: tuple[int, 
 
 
 def _strays(bins: Bins, pieces: Pieces) -> Any:
-    distances = ((source.distance(*extent(bins)), first) for source, first in pieces)
+    distances = ((source.distance(*bins.extent), first) for source, first in pieces)
     return reduce(add, (find_strays(sigmas, lost, first) for (sigmas, lost), first in distances))
 
 

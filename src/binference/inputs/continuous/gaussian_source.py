@@ -17,7 +17,6 @@ from binference.inputs.continuous.cubature import Accuracy, Integrand, integrate
 from binference.inputs.continuous.normal import REACH, NormalRows
 from binference.inputs.continuous.normal_log import TOLERANCE, log_cell_rows
 from binference.inputs.continuous.outside import OUTSIDE_HINT, loss
-from binference.inputs.continuous.points import extent
 from binference.inputs.source import Converted, Weight
 from binference.rows.build import CHUNK_ENTRIES, NEGLIGIBLE, Chunk, assemble, row_max
 
@@ -73,7 +72,7 @@ class GaussianSource:
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
-        lost = self.distance(*extent(basis.bins))[1]
+        lost = self.distance(*basis.bins.extent)[1]
         kept = self
         if lost.any():
             kept = replace(self, mean=np.where(lost[:, None] == 0, self.mean, np.nan))
@@ -111,7 +110,7 @@ class GaussianSource:
     def _chunks(self, basis: Basis, weight: Weight, sparse: bool) -> Chunk:
         """Choose the fastest way to the rows."""
         cells = basis.cells
-        linear = all(measure.is_linear for measure in cells.measures)
+        linear = cells.is_linear
         if weight is None and self.correlation is None:
             if cells.ndim > 1 or cells.mask is not None:
                 return self._product_chunks(basis, sparse)
@@ -247,7 +246,7 @@ class GaussianSource:
 
     def _mass_in_range(self, bins: Bins) -> Array:
         """Return the mass of independent axes between the outer edges; unmeasured ones count 1."""
-        low, high = extent(bins)
+        low, high = bins.extent
         with np.errstate(all="ignore"):
             mass = ndtr((high - self.mean) / self.sigma) - ndtr((low - self.mean) / self.sigma)
         mass[(self.sigma == np.inf) | (self.sigma == 0)] = 1.0
@@ -256,8 +255,8 @@ class GaussianSource:
     def _mass_in_bins(self, basis: Basis, rows: tuple[Matrix, Array] | None) -> Array:
         """Return each Gaussian's mass in the bins, from its unweighted `rows` if they tell it."""
         cells = basis.cells
-        low, high = extent(cells)
-        if rows is None or not all(measure.is_linear for measure in cells.measures):
+        low, high = cells.extent
+        if rows is None or not cells.is_linear:
             basis = Basis.coerce(Bins.grid(*basis.bins.edges, mask=basis.bins.mask))
             rows = self._rows(basis, None)
         volumes = basis.cells.volumes[basis.piece_cell] * basis.cells.K / basis.n_pieces

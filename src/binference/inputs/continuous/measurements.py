@@ -9,10 +9,10 @@ import numpy as np
 from binference._checks import refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inputs.continuous.arguments import leading, per_object
 from binference.inputs.continuous.cubature import Accuracy
 from binference.inputs.continuous.families import Binomial, Poisson, StudentT
 from binference.inputs.continuous.points import as_grid, build
+from binference.inputs.objects import leading, per_object
 from binference.inputs.source import Convertible
 
 GAUSSIAN_DF = 1e15  # stands for infinitely many degrees of freedom

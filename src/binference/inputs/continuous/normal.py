@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.special import erfc, gamma
 
 from binference._types import Array, Matrix
-from binference.bins.edges import Locator
+from binference.bins.locate import Locator
 
 REACH = 8.6  # in sigma: where the density has fallen to 1e-16 of its peak
 MAX_DISTANCE = 25.0  # in sigma: further out, the tail areas come near underflow

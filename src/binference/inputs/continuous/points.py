@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from scipy.sparse import issparse
 
 from binference._checks import as_float, refuse
 from binference._types import Array
@@ -14,6 +13,7 @@ from binference.bins import Basis, Bins
 from binference.inputs.continuous.outside import OUTSIDE_HINT, warn_of_strays
 from binference.inputs.source import Converted, Convertible
 from binference.rows.build import assemble, exponentiate
+from binference.rows.passes import dense
 
 Built = TypeVar("Built", bound=Convertible)
 
@@ -49,17 +49,12 @@ def as_grid(bins: Any) -> Basis:
     return basis
 
 
-def extent(bins: Bins) -> tuple[Array, Array]:
-    """Return the lowest and the highest edge of each axis."""
-    return np.array([e.min() for e in bins.edges]), np.array([e.max() for e in bins.edges])
-
-
 def build(
     cls: type[Built], source: Measured, bins: Any, points: Any, options: dict[str, Any]
 ) -> Built:
     """Make the likelihoods of `source` on bins, on points, or on both."""
     if points is None:
-        warn_of_strays(*source.distance(*extent(as_grid(bins).bins)), options)
+        warn_of_strays(*source.distance(*as_grid(bins).bins.extent), options)
         return cls._from_source(source, bins, **options)
     points = _as_points(points)
     basis = None if bins is None else as_grid(bins)
@@ -76,9 +71,7 @@ def build(
         labels = [f"exactly {point!r}" for point in points.tolist()]
         labels += [basis.bins.describe(k) for k in range(basis.bins.K)]
         positions = np.append(points, basis.bins.centers)
-        edges, index = basis.bins.edges[0], basis.bins.axis_index[0]
-        ends = np.sort([edges[index], edges[index + 1]], axis=0)
-        meta["extents"] = np.hstack([[points, points], ends])
+        meta["extents"] = np.hstack([[points, points], basis.bins.bounds[..., 0]])
     converted = replace(converted, meta=meta)
     return cls._from_converted(converted, Bins.categories(labels, positions), **options)
 
@@ -100,9 +93,8 @@ def _convert(source: Measured, points: Array, basis: Basis | None, lost: Array) 
         logs = part.log_at(points)
         if basis is not None:
             binned = part.convert(basis)
-            values = binned.values.toarray() if issparse(binned.values) else binned.values
             with np.errstate(divide="ignore"):
-                logs = np.hstack([logs, np.log(values) + binned.log_scale[:, None]])
+                logs = np.hstack([logs, np.log(dense(binned.values)) + binned.log_scale[:, None]])
         # An exact value on a point has a probability there, which outweighs any density.
         on_point = (logs == np.inf).any(axis=1)
         logs[on_point] = np.where(logs[on_point] == np.inf, 0.0, -np.inf)

@@ -15,7 +15,6 @@ from binference.bins.quadrature import piece_shapes
 from binference.inputs.continuous.cubature import log_weight
 from binference.inputs.continuous.division import Divisor, divide
 from binference.inputs.continuous.outside import OUTSIDE_HINT, apply_loss, loss, outside_fraction
-from binference.inputs.continuous.points import extent
 from binference.inputs.source import Converted, Weight
 from binference.rows.build import assemble, exponentiate
 
@@ -78,7 +77,7 @@ class QuantileSource:
             part = self.subset(rows)
             outside[rows] = outside_fraction(part._below_edge(cells), cells)
             terms = exponentiate(part._log_terms(basis, fine, weight))
-            block, log_scale = apply_loss(*terms, part.distance(*extent(cells))[1])
+            block, log_scale = apply_loss(*terms, part.distance(*cells.extent)[1])
             return (block.reshape(-1, steps) @ shapes).reshape(len(block), -1), log_scale
 
         rows = assemble(len(outside), basis.n_pieces, chunk, row_size=fine.K + len(self.levels))

@@ -294,7 +294,7 @@ class SampleSums:
         """Return ``v T'(z) / prior``, and record where that is impossible."""
         with np.errstate(all="ignore"):
             y = (1.0 if v is None else v) / prior
-            if not all(measure.is_linear for measure in self.cells.measures):
+            if not self.cells.is_linear:
                 y *= self.cells.jacobian(z)
         if y.size and not (y.min() >= 0 and y.max() < np.inf):
             bad = ~((y >= 0) & (y < np.inf))

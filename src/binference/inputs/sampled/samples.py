@@ -13,6 +13,7 @@ from binference.bins import Basis, Bins, Density
 from binference.bins.density import Histogram
 from binference.errors import warn
 from binference.inputs.interim import first_entry, read_prior
+from binference.inputs.objects import default_ids
 from binference.inputs.sampled.importance import SampleSource, position_bins
 from binference.inputs.sampled.ragged import Ragged
 from binference.inputs.source import Convertible
@@ -105,8 +106,7 @@ class FromSamples(Convertible):
         if grid is None or grid.ordered:
             check_frame(samples, "samples")
         draws = Ragged.read(samples, "samples", () if grid is None else grid.names)
-        if options.get("ids") is None:
-            options["ids"] = draws.labels
+        default_ids(options, draws.labels)
         ids = options["ids"] if draws.labels is None else draws.labels
 
         prior = _read_interim(interim, interim_representation, draws, grid, ids)

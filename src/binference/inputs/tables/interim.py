@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.special import logsumexp
 
 from binference._checks import SHOWN, first_entries
@@ -18,6 +17,7 @@ from binference.inputs.source import Converted
 from binference.inputs.tables.masked import masked_grid, with_masked
 from binference.inputs.tables.normalisation import posterior_representation
 from binference.inputs.tables.reader import Table
+from binference.rows.passes import dense
 
 LOG_TINY_PRIOR = np.log(30)  # how far below its peak an interim prior amplifies rounding
 
@@ -118,7 +118,7 @@ class _Priors(Density):
     def log_masses(self, bins: Bins) -> Array:
         block, _ = self.table.checked(self.index)
         with np.errstate(divide="ignore"):
-            return np.log(block.toarray() if sparse.issparse(block) else block) + self.log_volume
+            return np.log(dense(block)) + self.log_volume
 
 
 def read_interim(interim: Any, representation: str | None, table: Table) -> Density:

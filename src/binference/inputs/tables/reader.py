@@ -19,6 +19,7 @@ from binference.inputs.tables.frames import check_numbers, check_text, is_frame
 from binference.rows.build import Chunk, assemble, row_max
 from binference.rows.files import readable
 from binference.rows.limits import check_size
+from binference.rows.passes import dense
 from binference.rows.recipe import PerObject, Recipe
 
 SAMPLE_ENTRIES = 1 << 15
@@ -124,7 +125,7 @@ class Table:
             block: Matrix = np.vstack([self._piece(run).read(slice(None)) for run in runs])
         else:
             block = self.read(slice(None, None, max(1, len(self) // wanted)))
-        block = block.toarray() if self.is_sparse else block
+        block = dense(block)
         return block[np.isfinite(block).all(axis=1)]
 
     def checked(self, rows: Any, log: bool = False) -> tuple[Matrix, Array | float]:
@@ -136,7 +137,7 @@ class Table:
         entries = block.data if self.is_sparse else block
         if entries.size == 0 or (entries.max() < np.inf and (log or entries.min() >= 0)):
             return block, 0.0
-        block = block.toarray() if self.is_sparse else block
+        block = dense(block)
         missing, top = np.isnan(block).any(axis=1), row_max(block)
         self._note("infinite", rows, np.where(top == np.inf, top, 0.0))
         block = np.where((top < np.inf)[:, None], block, -np.inf if log else 0.0)

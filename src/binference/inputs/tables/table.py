@@ -12,6 +12,7 @@ from binference._types import Array, Matrix
 from binference.bins import Basis, Bins, Density
 from binference.inputs.columns import scale_entries
 from binference.inputs.interim import check_kind
+from binference.inputs.objects import default_ids
 from binference.inputs.source import Converted, Convertible
 from binference.inputs.tables.interim import convert_posteriors, read_interim
 from binference.inputs.tables.masked import masked_grid, with_masked
@@ -61,7 +62,7 @@ class FromTable(Convertible):
         """
         table, basis = read_table(log_values, bins, "log_values", lazy)
         converted = table.convert(convert_likelihoods, "from_log", representation, True)
-        return cls._from_converted(converted, basis, **{"ids": table.ids, **options})
+        return cls._from_converted(converted, basis, **default_ids(options, table.ids))
 
     @classmethod
     def from_table(
@@ -120,7 +121,7 @@ class FromTable(Convertible):
         else:
             table = read_table(values, bins, lazy=False)[0] if table.lazy else table
             converted = convert_posteriors(table, interim, representation, interim_representation)
-        return cls._from_converted(converted, basis, **{"ids": table.ids, **options})
+        return cls._from_converted(converted, basis, **default_ids(options, table.ids))
 
 
 def read_table(

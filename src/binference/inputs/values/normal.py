@@ -32,12 +32,8 @@ class NormalDraws:
     def __init__(self, basis: Basis, weight: Weight, steps: Steps) -> None:
         cells = basis.cells
         self._basis, self._weight, self._steps = basis, weight, steps
-        linear = all(measure.is_linear for measure in cells.measures)
-        self._plain = weight is None and not basis.order and linear
-        self._ends = [
-            np.sort([edges[index], edges[index + 1]], axis=0)[:, basis.piece_cell]
-            for edges, index in zip(cells.edges, cells.axis_index, strict=True)
-        ]
+        self._plain = weight is None and not basis.order and cells.is_linear
+        self._ends = np.moveaxis(cells.bounds[:, basis.piece_cell], -1, 0).copy()
         least, most = steps.extremes(self._density)
         self._uneven = most > _UNEVEN * least
         self._ceiling = _MARGIN * basis.pieces_per_cell * most  # a bound on `_factor`
