@@ -57,7 +57,7 @@ def test_a_run_to_convergence_resumes_across_a_retune(tmp_path, die_at, monkeypa
             result.diagnostics["divergence_share"] = float(not info["retunes"])
             return result
 
-        def _needed(self, target_ess, time):
+        def _needed(self, target_ess, time, n_superchains=None):
             return 6
 
     options = {"n_chains": 16, "n_warmup": 20, "rng": 3}

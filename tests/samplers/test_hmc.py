@@ -55,6 +55,29 @@ def test_the_exact_step_corrects_a_poor_surrogate(alpha, mode, rng, monkeypatch)
     assert worst_z(HMC(model, surrogate_rows=3, rng=rng).run(400).chains, exact) > Z_LIMIT
 
 
+def test_slow_chains_are_gathered_and_stay_exact(rng, monkeypatch):
+    monkeypatch.setattr("binference.samplers.hmc.jittered", lambda _, n, rng: np.full(n, 0.2))
+    monkeypatch.setattr("binference.samplers.hmc._MAX_STEPS", 1)
+    monkeypatch.setattr("binference.samplers.kernel._MAX_INNER", 3)
+    model = PopulationModel(catalogue(), Dirichlet(2))
+    result = HMC(model, rng=rng).run()
+    assert result.converged
+    assert result.info["n_superchains"] == 4
+    # Split R-hat would have needed 100 effective draws of each chain.
+    assert result.diagnostics["ess_bulk"].min() < 50 * len(result.chains)
+    assert worst_z(result.chains, exact_posterior(model)) < Z_LIMIT
+    assert worst_z(result.chains, exact_posterior(catalogue(), Dirichlet(6), n_grid=60)) > Z_LIMIT
+
+
+def test_gathering_keeps_a_chain_that_found_another_mode(rng):
+    engine = HMC(PopulationModel(catalogue(), Dirichlet(2)), rng=rng)
+    kernel, state = engine._tuned()[:2]
+    state.x[7, kernel.slowest] = 1e3
+    gathered = engine._shortcut(10_000, 400).x
+    assert len(np.unique(gathered, axis=0)) == 4
+    assert (gathered[:, kernel.slowest] == 1e3).mean() == 0.25
+
+
 def test_a_large_catalogue_uses_a_surrogate_and_stays_exact(rng):
     lk = catalogue("on_truth")
     many = lk.subset(np.arange(30).repeat(200))

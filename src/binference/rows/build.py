@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, issparse
 
 from binference._threads import ordered_map
 from binference._types import Array, Matrix
-from binference.rows.limits import check_size as check_size
+from binference.rows.limits import check_size
 
 CHUNK_ENTRIES = 1 << 16
 _RUN = 32  # chunks in one thread's task

@@ -17,7 +17,7 @@ _PARTNERS = 4
 _ENTRIES = 1 << 22  # of the curvature, held at once
 
 
-class Pairs(NamedTuple):
+class Overlaps(NamedTuple):
     """Pairs of rates, with the curvature's verdict on each.
 
     Attributes
@@ -34,7 +34,7 @@ class Pairs(NamedTuple):
     contrast: Array
 
 
-def closest_pairs(term: FixedRows, centre: Expansion, size: int) -> Pairs:
+def closest_pairs(term: FixedRows, centre: Expansion, size: int) -> Overlaps:
     """Pair each of the first `size` rates with the few among them that it most resembles."""
     square = centre.curvature.ndim == 2
     diagonal = (np.diag(centre.curvature) if square else centre.curvature)[:size]
@@ -47,7 +47,7 @@ def closest_pairs(term: FixedRows, centre: Expansion, size: int) -> Pairs:
     _, once = np.unique(first * size + second, return_index=True)
     index, cosine = np.column_stack([first, second])[once], cosine[once]
     contrast = diagonal[index].sum(axis=1) - 2 * cosine * norm[index].prod(axis=1)
-    return Pairs(index, cosine, np.maximum(contrast, 0))
+    return Overlaps(index, cosine, np.maximum(contrast, 0))
 
 
 def _curvature_rows(term: FixedRows, centre: Expansion, size: int) -> Iterator[tuple[int, Matrix]]:

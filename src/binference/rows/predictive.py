@@ -30,9 +30,10 @@ def leave_one_out(block: Block, rates: Array, groups: Matrix, fit_all: bool) -> 
     for start in range(0, n, step):
         values = dense(block.values[start : start + step])
         densities = values @ rates.T
-        weights, figures = weigh_out(densities, fit_all)
-        pull = np.divide(weights, densities, out=weights) @ rates
-        table[start : start + step] = np.hstack([(values * pull) @ groups, figures])
+        weights, table[start : start + step, -3:] = weigh_out(densities, fit_all)
+        if groups.shape[1]:
+            pull = np.divide(weights, densities, out=weights) @ rates
+            table[start : start + step, :-3] = (values * pull) @ groups
     return table
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from binference._types import Array
+from binference.rows.passes import slope
 from binference.rows.store import Block, Rows
 from binference.rows.term import Expansion, FixedRows
 
@@ -36,7 +37,6 @@ def slopes(term: FixedRows, weights: Array, rates: Array, which: list[int]) -> A
 
 
 def _slopes(block: Block, rates: Array, weights: Array, which: list[int]) -> Array:
-    mixed = rates @ block.values.T
-    mixed += 1e-200  # a row without weight may have no likelihood either
     own = weights[which, block.start : block.start + len(block.weights)]
-    return np.divide(own, mixed, out=mixed) @ block.values
+    # A row without weight may have no likelihood either.
+    return slope(block._replace(weights=own), rates + 1e-200)

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from binference._threads import ordered_map
-from binference._threads import threads as threads
 from binference._types import Array, Matrix
 from binference.rows.limits import check_size
 

@@ -94,9 +94,11 @@ class Design:
         """Apply the transpose to the last axis."""
         if self.is_identity:
             return columns
-        return (
-            columns @ self.matrix if sparse.issparse(columns) else (self._transpose @ columns.T).T
-        )
+        if sparse.issparse(columns):
+            return columns @ self.matrix
+        if columns.ndim == 1:  # without SciPy's overhead
+            return np.bincount(self.owner, columns * self.factor, self.size)
+        return (self._transpose @ columns.T).T
 
 
 class FixedRows:

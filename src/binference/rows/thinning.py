@@ -40,9 +40,9 @@ def draw(values: Array, rates: Array, rng: np.random.Generator) -> Array:
 
 
 def search(chances: Array, rng: np.random.Generator) -> Array:
-    """Draw a column of each row, in proportion to `chances`."""
-    running = chances.cumsum(axis=1)
-    return (running <= rng.random((len(running), 1)) * running[:, -1:]).sum(axis=1)
+    """Draw a place on the last axis, in proportion to `chances`."""
+    running = chances.cumsum(axis=-1)
+    return (running > running[..., -1:] * rng.random((*chances.shape[:-1], 1))).argmax(axis=-1)
 
 
 def _unit(rates: Array) -> Array:

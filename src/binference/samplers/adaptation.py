@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from binference.model import squares
 from binference.samplers.dynamics import Glide, Metric, Tuning
 
 _WINDOW_ENDS = (0.2, 0.45, 0.75)  # as shares of the warm-up
+
+
+class Memory(NamedTuple):
+    """The lag-one correlation of the few slowest coordinates, and the index of the slowest."""
+
+    correlation: float
+    slowest: int
 
 
 class Adaptation:
@@ -49,22 +57,24 @@ class Adaptation:
             x = np.concatenate(window) - window.mean(axis=(0, 1))
             squared = (x * x).sum(axis=0) if self.metric.covariance.ndim == 1 else x.T @ x
             self.metric = _blended(self.metric, self._shorten(squared / len(x)), len(x) / 3)
-            if done > 0.3 * self._length and _slowest(window[len(window) // 2 :]) > 0.5:
+            if done > 0.3 * self._length and _memory(window[len(window) // 2 :]).correlation > 0.5:
                 self.duration = min(8.0, 1.4 * self.duration)
         if done == self._length:
             self.step = float(np.exp(np.mean(np.log(self._steps[int(0.82 * done) :]))))
 
-    def correlation(self) -> float:
+    def memory(self) -> Memory:
         """Return the correlation between successive positions, or sizes, where it is largest."""
         x = np.array(self._positions[len(self._positions) // 2 :])
-        return _slowest(np.concatenate([x, np.abs(x - x.mean(axis=(0, 1)))], axis=-1))
+        both = _memory(np.concatenate([x, np.abs(x - x.mean(axis=(0, 1)))], axis=-1))
+        return both._replace(slowest=both.slowest % x.shape[-1])
 
 
-def _slowest(x: Array) -> float:
-    """Return the lag-one correlation of the slowest coordinates of (draws, chains, n)."""
+def _memory(x: Array) -> Memory:
+    """Measure positions of shape (draws, chains, n)."""
     jumps = np.mean(np.diff(x, axis=0) ** 2, axis=(0, 1))
     correlation = 1 - 0.5 * jumps / (x.var(axis=(0, 1)) + 1e-300)
-    return float(np.clip(np.sort(correlation)[-3:].mean(), 0.05, 0.98))
+    slowest = np.argsort(correlation)[-3:]
+    return Memory(float(np.clip(correlation[slowest].mean(), 0.05, 0.98)), int(slowest[-1]))
 
 
 def _blended(metric: Metric, covariance: Array, effective: float) -> Metric:

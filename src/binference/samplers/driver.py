@@ -102,8 +102,8 @@ class Driver(ABC, Generic[Result]):
         n_samples : int, optional
             The number of draws to add to each chain. By default, as many as it takes for R-hat
             to be at most 1.01 and the bulk and tail ESS to reach `target_ess` in every bin. If
-            that goes far more slowly than warm-up promised, or chains diverge or stick, the
-            sampler is tuned again, at greater length, and starts its draws afresh.
+            that would take very long, or chains diverge or stick, the sampler is tuned again, at
+            greater length, and starts its draws afresh.
         target_ess : float
             The effective sample size to reach, over all chains together.
         max_samples : int, optional
@@ -165,6 +165,10 @@ class Driver(ABC, Generic[Result]):
     def _watched(self, draw: Any) -> Any:
         """Return the quantities to sum, of shape (n_chains, n)."""
         raise NotImplementedError
+
+    def _shortcut(self, wanted: int, target_ess: float) -> Any:
+        """Return a state to tune again from, if that beats going on to `wanted` draws."""
+        return None
 
     def _budget(self, target_ess: float) -> int:
         """Return the default of `max_samples`."""
@@ -277,6 +281,11 @@ class Driver(ABC, Generic[Result]):
             self._position, limit = position, max_samples or self._budget(target_ess)
             if position.trace.room is None:
                 limit = min(limit, self._capacity())
+            if (state := self._shortcut(min(position.wanted, limit), target_ess)) is not None:
+                patience, retuned = position.promised, self._warmed(position._replace(state=state))
+                position = self._planned(retuned, target_ess, 0)
+                position = position._replace(promised=max(patience, position.promised))
+                continue
             self._extend(max(0, min(position.wanted, limit) - self.n_samples))
             result: Any = self.result()
             position, length = self._tuned(), self.n_samples
@@ -299,12 +308,13 @@ class Driver(ABC, Generic[Result]):
         trace = position.trace if position.trace.length else Trace([], room=self._room(target_ess))
         return position._replace(trace=trace, promised=promised, wanted=promised)
 
-    def _needed(self, target_ess: float, time: float) -> int:
+    def _needed(self, target_ess: float, time: float, n_superchains: int | None = None) -> int:
         """Return the draws per chain that should pass, given an autocorrelation time."""
-        groups = self.n_superchains or 2 * self.n_chains
+        n_superchains = n_superchains or self.n_superchains
+        groups = n_superchains or 2 * self.n_chains
         # The variance between groups of draws, in the worst bin, exceeds its mean by chance.
         chance = 1 + np.sqrt(4 * np.log(1 + self._n_monitored()) / max(1, groups - 1))
-        excess = chance * time - (0 if self.n_superchains else 1)
+        excess = chance * time - (0 if n_superchains else 1)
         total = max(1.1 * target_ess * time, groups * excess / (RHAT_MAX**2 - 1))
         return max(12, ceil(total / self.n_chains))
 

@@ -89,6 +89,15 @@ def jittered(step: float, n_chains: int, rng: np.random.Generator) -> Array:
     return step * (1.2 - rng.random(n_chains) ** 3)
 
 
+def drift_and_kick(step: Array) -> tuple[Array, Array]:
+    """Return how long a leapfrog step, of a size below pi, drifts and kicks.
+
+    The textbook takes `step` for both. With these, a Gaussian that matches the metric is rotated
+    exactly by the angle `step`, so only the departure from a Gaussian limits it.
+    """
+    return np.sin(step), 2 * np.tan(step / 2)
+
+
 def trajectory(
     density: Density, state: State, momentum: Array, metric: Metric, step: Array, n_steps: int
 ) -> tuple[State, Array, Array]:
@@ -96,14 +105,14 @@ def trajectory(
 
     Return the end, its momentum, and the energy error.
     """
-    step = np.repeat(step[:, None], state.x.shape[1], axis=1)
-    x, kick = state.x.copy(), step * step
-    stride = step * momentum + 0.5 * kick * state.force  # the momentum times the step
+    drift, kick = (part[:, None].repeat(state.x.shape[1], axis=1) for part in drift_and_kick(step))
+    x, kick = state.x.copy(), kick * drift
+    stride = drift * momentum + 0.5 * kick * state.force  # the momentum times the drift
     for left in range(n_steps, 0, -1):
         x += metric.drift(stride)
         force = density.force(x)
         stride += (kick if left > 1 else 0.5 * kick) * force
-    value, final = density.value(x), stride / step
+    value, final = density.value(x), stride / drift
     # The change in kinetic energy, as a difference of two squares.
     gained = 0.5 * np.vecdot(final - momentum, metric.velocity(final + momentum))
     error = gained - (value - state.value)

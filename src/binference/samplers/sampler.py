@@ -34,7 +34,7 @@ class Draw(NamedTuple):
 
 
 class Sampler(Driver[PopulationResult]):
-    """Base class of the samplers: a subclass supplies the warm-up that returns its `Kernel`.
+    """Base class of the samplers of a `PopulationModel`.
 
     Each draw has its own random stream, so the draws do not depend on how a run is divided. After
     Ctrl-C, `result` has the draws so far and `run` goes on from there.

@@ -75,9 +75,8 @@ class Target:
         rates, centre, better = rates_of(log_rates), self.surrogate.centre, copy(self)
         middle = rates.mean(axis=0)
         offset, shifts = middle - centre.rates, rates - middle
-        if offset @ centre.curvature @ offset > np.sum(shifts @ centre.curvature * shifts) / len(
-            rates
-        ):
+        spread = np.vecdot(shifts @ centre.curvature, shifts).mean()
+        if offset @ centre.curvature @ offset > spread:
             centre = self.term.expand(middle)
         else:
             better._size, shifts = 3 * self._size, rates - centre.rates
