@@ -81,7 +81,7 @@ def broadcast(**arrays: Array) -> tuple[Array, ...]:
 
 def on_simplex(x: Array) -> Array:
     """Say which vectors are non-negative and sum to one, within the tolerance."""
-    return (x >= 0).all(axis=-1) & (np.abs(np.abs(x).sum(axis=-1) - 1) <= SIMPLEX_TOLERANCE)
+    return (x >= 0).all(axis=-1) & (np.abs(np.clip(x, 0, 2).sum(axis=-1) - 1) <= SIMPLEX_TOLERANCE)
 
 
 def whole_counts(counts: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from binference.model.charts import TOTAL_EXPONENT, Detected, LogCounts, WithTot
 from binference.model.coordinates import rates_of
 from binference.priors.base import BoundPrior, Frame
 from binference.priors.kernel import KernelPrior
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import normalised
 from binference.priors.sliding import sliding_frame
 from binference.rows.term import DENSE_LIMIT, Expansion, Term
 
@@ -139,7 +139,7 @@ class _Evidence:
     def _detected(self, log_values: Array) -> Array:
         logs = log_values + np.log(self.efficiency)
         if self._total is not None:
-            logs = logs - log_sum(logs) + np.log(self._total)
+            logs = normalised(logs) + np.log(self._total)
         rates = np.tile(self._rates, (*logs.shape[:-1], 1))
         rates[..., self._own] = rates_of(logs)
         return rates

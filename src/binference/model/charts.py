@@ -9,7 +9,7 @@ import numpy as np
 from binference._types import Array
 from binference.priors.base import Chart, Pullback, slices
 from binference.priors.kernel import KernelPrior
-from binference.priors.simplex import log_sum, through_normalisation
+from binference.priors.simplex import normalised, row_sums, through_normalisation
 
 # With a background, the detected total is a parameter, and its prior is t**(1/2 - 1). The 1 / t
 # that leaves a fit without background unchanged would make the posterior improper.
@@ -101,13 +101,13 @@ class WithTotal:
     def transform(self, x: Array) -> tuple[Array, Pullback]:
         """See `Chart.transform`."""
         logs, inner = self._chart.transform(x[..., self._inner])
-        logs = logs - log_sum(logs)
+        logs = normalised(logs)
 
         def pullback(gradient: Array) -> Array:
             shape = inner(through_normalisation(gradient, logs))
             if self._log_total is not None:
                 return shape
-            total = gradient.sum(axis=-1, keepdims=True) + TOTAL_EXPONENT
+            total = row_sums(gradient) + TOTAL_EXPONENT
             return np.concatenate([shape, total], axis=-1)
 
         return logs + (x[..., -1:] if self._log_total is None else self._log_total), pullback

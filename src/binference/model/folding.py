@@ -56,7 +56,7 @@ class Folding:
         self._rest = self.use & ~np.isin(np.arange(bins.K), self.rows)
         others = dense(data.values[first][:, len(seen) :]) * np.exp(data.log_scale[first, None])
         self.nominal = np.hstack([self.spectra(self.response), self.completed(others)])
-        self.concentrations = self.nominal[:, :0]
+        self._sums, self.concentrations = self.nominal.sum(axis=0), self.nominal[:, :0]
         if (trials := self.response.trials) is not None:
             cells = self._merged(np.ones((bins.K, 1))) * self.response.pseudo_count
             self.concentrations = (self._merged(self.response.matrix) * trials)[:, seen] + cells
@@ -80,21 +80,9 @@ class Folding:
         rest = np.maximum(1 - columns.sum(axis=0), 0)
         return np.vstack([columns, rest]) if self._rest.any() else columns
 
-    def matrices(self, tallied: Array, bends: Array) -> Array:
-        """Return the spectra for a batch, from the tallied columns and the weights of `shifts`."""
-        matrices = np.empty((len(bends), *self.nominal.shape), tallied.dtype)
-        width = tallied.shape[-1]
-        matrices[..., :width], matrices[..., width:] = tallied, self.nominal[:, width:]
-        if self.shifts is not None:
-            matrices += np.tensordot(bends, self.shifts, 1)
-            np.maximum(matrices, 0, out=matrices)
-        return matrices
-
     def tallied(self, log_cells: Array) -> Array:
         """Return the Dirichlet columns, which are independent Gamma weights, normalised."""
-        weights = np.exp(np.maximum(log_cells, np.log(np.finfo(log_cells.dtype).tiny) / 3))
-        weights = weights.reshape(len(weights), *self.concentrations.shape)
-        return weights / weights.sum(axis=1, keepdims=True)
+        return _normalised(self._weights(log_cells))
 
     def at_mean(self, bends: Array, detected: Array) -> Array:
         """Return the expected counts with the tallied columns at their prior mean."""
@@ -108,38 +96,56 @@ class Folding:
         `kept` has the draw's tallied columns, if there are any, in the bins that have counts.
         """
         tallied = self.concentrations if kept is None else self.completed(kept)
-        matrix = self.matrices(tallied[None], bends[None])[0]
-        sources = detected * self.nominal.sum(axis=0) / matrix.sum(axis=0)
-        parts = matrix[: len(self.counts)] * sources
+        matrix = self._matrices(tallied[None], bends[None])[0]
+        parts = matrix[: len(self.counts)] * (detected * self._sums / matrix.sum(axis=0))
         return parts / parts.sum(axis=1, keepdims=True)
 
     def __call__(
         self, log_cells: Array, bends: Array, detected: Array
     ) -> tuple[Array, Callable[[Array], tuple[Array, Array, Array]]]:
         """Return the expected counts, and the map from a gradient in them to the arguments'."""
-        tallied, size = self.tallied(log_cells), len(self.counts)
-        matrices, kind = self.matrices(tallied, bends), tallied.dtype
-        scale = 1.0 if self.shifts is None else self.nominal.sum(axis=0) / matrices.sum(axis=1)
+        weights, size = self._weights(log_cells), len(self.counts)
+        tallied = weights if self.shifts is None else _normalised(weights)
+        matrices, kind = self._matrices(tallied, bends), weights.dtype
+        sums = np.ones(len(self.nominal), kind) @ matrices
+        scale = self._sums / sums
         sources = (detected * scale).astype(kind)
 
         def pullback(gradient: Array) -> tuple[Array, Array, Array]:
             pull = np.zeros(matrices.shape[:2], kind)
             pull[:, :size] = gradient
             to_sources = (pull[:, None] @ matrices)[:, 0]
-            to_bends, width = np.zeros_like(bends), tallied.shape[-1]
-            if self.shifts is None:
-                to_cells = (pull[..., None] - to_sources[:, None, :width]) * tallied
-                to_cells *= sources[:, None, :width]
-            else:
-                mean = to_sources / matrices.sum(axis=1)
-                to_matrices = (pull[..., None] - mean[:, None]) * sources[:, None] * (matrices > 0)
+            to_matrices = pull[..., None] - (to_sources / sums)[:, None]
+            to_matrices *= sources[:, None]
+            to_cells, to_bends = to_matrices[..., : weights.shape[-1]], np.zeros(bends.shape)
+            if self.shifts is not None:
+                to_matrices *= matrices > 0
                 to_bends = np.tensordot(to_matrices, self.shifts, ([1, 2], [1, 2]))
-                to_cells = to_matrices[..., :width] * tallied
-                to_cells -= tallied * to_cells.sum(axis=1, keepdims=True)
-            return to_cells.reshape(log_cells.shape), to_bends, to_sources * scale
+                to_cells -= (to_cells * tallied).sum(axis=1, keepdims=True)
+            return (to_cells * tallied).reshape(log_cells.shape), to_bends, to_sources * scale
 
         return (matrices[:, :size] @ sources[..., None])[..., 0], pullback
+
+    def _weights(self, log_cells: Array) -> Array:
+        weights = np.exp(np.maximum(log_cells, np.log(np.finfo(log_cells.dtype).tiny) / 3))
+        return weights.reshape(len(weights), *self.concentrations.shape)
+
+    def _matrices(self, tallied: Array, bends: Array) -> Array:
+        """Return a batch of spectra, unnormalised, from tallied columns and weights of `shifts`."""
+        width = tallied.shape[-1]
+        if self.shifts is None and width == len(self._sums):
+            return tallied
+        matrices = np.empty((len(bends), *self.nominal.shape), tallied.dtype)
+        matrices[..., :width], matrices[..., width:] = tallied, self.nominal[:, width:]
+        if self.shifts is not None:
+            matrices += np.tensordot(bends, self.shifts, 1)
+            np.maximum(matrices, 0, out=matrices)
+        return matrices
 
     def _merged(self, matrix: Matrix) -> Array:
         rest = [self._rest.astype(float) @ matrix] if self._rest.any() else []
         return np.vstack([dense(matrix[self.rows]), *rest])
+
+
+def _normalised(weights: Array) -> Array:
+    return weights / weights.sum(axis=1, keepdims=True)

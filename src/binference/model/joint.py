@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from binference._types import Array
 from binference.model.coordinates import rates_of
 from binference.model.layout import Layout
 from binference.model.uncertain import UncertainInputs
 from binference.priors.base import Chart, Pullback, slices
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import row_sums
 from binference.rows.term import Design, FixedRows
 
 
@@ -24,16 +24,19 @@ class Point(NamedTuple):
     ----------
     values : ndarray
         What the likelihood term takes.
-    excess : ndarray
-        Their sum less the expected number of objects, which a Poisson likelihood has in its place.
+    detected : ndarray
+        The detected rates of the columns, whose sum a Poisson likelihood has in place of theirs.
     own, log_rates : ndarray
         The coordinates of the population's chart, and the logs of the detected rates.
+    parameters : ndarray
+        Those of the inputs, with any that are held.
     """
 
     values: Array
-    excess: Array
+    detected: Array
     own: Array
     log_rates: Array
+    parameters: Array
     pullback: Pullback
 
 
@@ -72,9 +75,12 @@ class Joint:
         self._fractions, self._sheared, self._held = fractions, sheared, held
         self.parts = slices([chart.ndim, int((~inputs.held).sum()), inputs.n_cells])
         self.ndim = self.parts[-1].stop
-        self._columns, self._pieces = layout.columns, slice(int(layout.seen.sum()))
-        self._owners = (self._columns.matrix != 0).astype(float)
-        self._by_rate = on_rates(inputs, layout)
+        columns, self._pieces = layout.columns, slice(int(layout.seen.sum()))
+        self._shares = replace(columns, offset=0 * columns.offset)
+        self._owners = replace(self._shares, factor=np.sign(columns.factor))
+        by_column = Design.identity(len(columns.owner))
+        self._outputs = self._owners if on_rates(inputs, layout) else by_column
+        self._free = np.flatnonzero(~inputs.held) if inputs.held.any() else slice(None)
 
     def transform(self, y: Array) -> tuple[Array, Pullback]:
         """See `Chart.transform`."""
@@ -82,13 +88,15 @@ class Joint:
         return np.log(point.values), point.pullback
 
     def log_density_unconstrained(self, y: Array) -> Array:
-        """Return the log density of the prior, plus `Point.excess`."""
-        return self.log_prior(y, self.evaluate(y))
+        """Return the log density of the prior, plus the sum of the values less the objects'."""
+        point = self.evaluate(y)
+        return self.log_weight(y, point) + point.values.sum(axis=1)
 
-    def log_prior(self, y: Array, point: Point) -> Array:
-        """Return `log_density_unconstrained`, given the evaluated point."""
-        inputs = self.inputs.log_prior(self._parameters(y), y[:, self.parts[2]])
-        return self._chart.log_density_unconstrained(point.own) + inputs + point.excess
+    def log_weight(self, y: Array, point: Point) -> Array:
+        """Return the log density of the prior at an evaluated point, less the expected objects."""
+        inputs = self.inputs.log_prior(point.parameters, y[:, self.parts[2]])
+        objects = point.detected.sum(axis=1) - self._layout.fixed.sum()
+        return self._chart.log_density_unconstrained(point.own) + inputs - objects
 
     def hyperparameters(self, y: Array) -> dict[str, Array]:
         """Return those of the population's prior."""
@@ -100,7 +108,7 @@ class Joint:
         """Return the log detected rates, the hyperparameters, and the record of the inputs."""
         point, inputs = self.evaluate(y), self.inputs
         folded = None if inputs.folding is None else point.values
-        record = inputs.record(inputs.named(self._parameters(y)), folded)
+        record = inputs.record(inputs.named(point.parameters), folded)
         if keep_response and inputs.folding is not None and inputs.n_cells:
             tallied = inputs.folding.tallied(y[:, self.parts[2]])
             record["response matrix"] = tallied[:, : len(inputs.folding.rows)]
@@ -108,57 +116,56 @@ class Joint:
 
     def evaluate(self, y: Array) -> Point:
         """Evaluate a batch of shape (n, ndim)."""
-        inputs, pieces, columns = self.inputs, self._pieces, self._columns
-        factors, cells = inputs.factors(self._parameters(y)), y[:, self.parts[2]]
+        inputs, pieces, size = self.inputs, self._pieces, self._layout.size
+        parameters, cells = self._parameters(y), y[:, self.parts[2]]
+        factors = inputs.factors(parameters)
         gains = np.exp(factors.truth + factors.measurement)
-        own_gains = columns.collect(gains)
-        own, unshear = self._shear(y[:, self.parts[0]], own_gains[:, : self._layout.size])
+        own_gains = self._shares.collect(gains)
+        own, unshear = self._shear(y[:, self.parts[0]], own_gains[:, :size])
         logs, to_own = self._chart.transform(own)
-        nominal = columns(rates_of(logs.astype(float)))
+        nominal = self._layout.columns(rates_of(logs.astype(float, copy=False)))
         detected, log_rates = nominal * gains, logs + np.log(own_gains)
         if self._fractions:
-            total = nominal[:, pieces].sum(axis=1, keepdims=True)
-            scale = total / detected[:, pieces].sum(axis=1, keepdims=True)
+            total = row_sums(nominal[:, pieces])
+            scale = total / row_sums(detected[:, pieces])
             detected[:, pieces] *= scale
-            log_rates[:, : self._layout.size] += np.log(scale)
+            log_rates[:, :size] += np.log(scale)
 
         if inputs.folding is not None:
             values, unfold = inputs.folding(cells, factors.bends, detected)
             values = np.maximum(values, np.finfo(values.dtype).tiny ** 0.5)
         else:  # the rows are those of the nominal selection on the measurement
-            weighed = detected * np.exp(-factors.measurement)
-            values = weighed @ self._owners if self._by_rate else weighed
+            undone = np.exp(-factors.measurement)
+            values = self._outputs.collect(detected * undone)
 
         def pullback(gradient: Array) -> Array:
-            slope, to_cells, to_bends = gradient / values + 1, cells, np.zeros_like(factors.bends)
+            slope = gradient / values + 1
             if inputs.folding is not None:
                 to_cells, to_bends, slope = unfold(slope)
                 to_cells += inputs.concentrations.astype(cells.dtype) - np.exp(cells)
             else:
-                slope = slope @ self._owners.T if self._by_rate else slope
-                slope = slope * np.exp(-factors.measurement)
+                to_cells, to_bends = cells, np.zeros(factors.bends.shape)
+                slope = self._outputs(slope) * undone
             to_gains = (slope - 1) * detected
             to_nominal = to_gains.copy()
             if self._fractions:
-                pull = to_gains[:, pieces].sum(axis=1, keepdims=True) / total
+                pull = row_sums(to_gains[:, pieces]) / total
                 to_gains[:, pieces] -= pull * detected[:, pieces]
                 to_nominal[:, pieces] = to_gains[:, pieces] + pull * nominal[:, pieces]
-            to_y, to_own_gains = unshear(to_own(to_nominal @ self._owners))
+            to_y, to_own_gains = unshear(to_own(self._owners.collect(to_nominal)))
             if to_own_gains is not None:
-                owner, share = columns.owner[pieces], columns.factor[pieces]
-                to_gains[:, pieces] += to_own_gains[:, owner] * share * gains[:, pieces]
-            to_parameters = factors.pullback(to_gains, to_bends)[:, ~inputs.held]
+                to_gains += self._shares(to_own_gains) * gains
+            to_parameters = factors.pullback(to_gains, to_bends)[:, self._free]
             return np.concatenate([to_y, to_parameters, to_cells], axis=1, dtype=y.dtype)
 
-        excess = values.sum(axis=1) - detected.sum(axis=1) + self._layout.fixed.sum()
-        return Point(values, excess, own, log_rates, pullback)
+        return Point(values, detected, own, log_rates, parameters, pullback)
 
     def _parameters(self, y: Array) -> Array:
-        inputs = self.inputs
-        parameters = np.tile(inputs.start, (len(y), 1))
-        parameters[:, ~inputs.held] = y[:, self.parts[1]]
+        parameters = np.empty((len(y), len(self.inputs.start)))
+        parameters[:] = self.inputs.start
+        parameters[:, self._free] = y[:, self.parts[1]]
         if self._held is not None:
-            parameters[:, inputs.held] = self._held[np.arange(len(y)) % len(self._held)]
+            parameters[:, self.inputs.held] = self._held[np.arange(len(y)) % len(self._held)]
         return parameters
 
     def _shear(
@@ -167,18 +174,21 @@ class Joint:
         """Return the chart's coordinates, and the map of a gradient back to `y` and `gains`."""
         if not self._sheared:
             return y, lambda gradient: (gradient, None)
-        rates, own = slice(gains.shape[1]), y.astype(float)
-        own[:, rates] -= np.log(gains)
-        if self._fractions:
-            own[:, rates] += log_sum(y[:, rates]) - log_sum(own[:, rates])
+        rates, own, factors = slice(gains.shape[1]), y.astype(float), 1 / gains
+        if self._fractions:  # the total stays as it is
+            before = np.exp(own[:, rates] - own[:, rates].max(axis=1, keepdims=True))
+            before /= row_sums(before)
+            factors /= row_sums(before * factors)
+        own[:, rates] += np.log(factors)
 
         def pullback(gradient: Array) -> tuple[Array, Array]:
-            direct = gradient[:, rates].copy()
+            direct, to_gains = gradient[:, rates], np.zeros((len(y), self._shares.size))
             if self._fractions:
-                pull = direct.sum(axis=1, keepdims=True)
-                direct -= pull * softmax(own[:, rates], axis=1)
-                gradient[:, rates] = direct + pull * softmax(y[:, rates], axis=1)
-            return gradient, -direct / gains
+                pull = row_sums(direct) * before
+                direct = direct - pull * factors
+                gradient[:, rates] = direct + pull
+            to_gains[:, rates] = -direct / gains
+            return gradient, to_gains
 
         return own, pullback
 
@@ -194,10 +204,7 @@ def joint_term(term: FixedRows, inputs: UncertainInputs, layout: Layout) -> Fixe
         return inputs.folding.term
     if on_rates(inputs, layout):
         return term
-    used = np.append(layout.seen, np.ones(len(layout.fixed), bool))
-    factor = used.astype(float)
-    factor[: len(layout.seen)][layout.seen] = (
-        layout.piece_tilt[layout.seen] / layout.piece_efficiency[layout.seen]
-    )
-    owner = np.maximum(np.cumsum(used) - 1, 0)
-    return term.on(Design(int(used.sum()), owner, factor, 0 * factor))
+    factor, seen = layout.used.astype(float), np.flatnonzero(layout.seen)
+    factor[seen] = layout.piece_tilt[seen] / layout.piece_efficiency[seen]
+    owner = np.maximum(np.cumsum(layout.used) - 1, 0)
+    return term.on(Design(int(layout.used.sum()), owner, factor, 0 * factor))

@@ -13,7 +13,7 @@ from scipy import sparse
 from binference._types import Array, Matrix
 from binference.inputs import Likelihoods
 from binference.inputs.objects import first_positions
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import normalised
 from binference.rows import passes
 from binference.rows.term import Design
 
@@ -37,8 +37,10 @@ class Layout:
         The pieces that can be seen.
     piece_tilt, piece_efficiency : ndarray of shape (basis.n_pieces,)
         As from `Selection.on_pieces`.
+    used : ndarray of bool
+        The stored columns of the pieces that can be seen and of all backgrounds.
     columns : Design
-        The detected rates of the pieces that can be seen and of all backgrounds.
+        The detected rates of those columns.
     design : Design
         The vector over the stored columns, from the detected rates.
     groups : csr_array of shape (columns, K + backgrounds)
@@ -62,10 +64,11 @@ class Layout:
         owner = np.maximum(np.cumsum(self.active) - 1, 0)[basis.piece_component]
         weight = basis.piece_weight * seen / kept[self.active][owner]
         self.efficiency = np.bincount(owner, weight * efficiency, self.size)
-        per_detection = weight / self.efficiency[owner]
+        # Dividing last leaves factors of exactly one, which a design need not apply.
+        tilted, detected = weight * [tilt, efficiency] / self.efficiency[owner]
         where, shape = (basis.piece_bin, owner), (n_bins, self.size)
         self.masses: Matrix = sparse.csr_array((weight, where), shape)
-        self.detected: Matrix = sparse.csr_array((per_detection * efficiency, where), shape)
+        self.detected: Matrix = sparse.csr_array((detected, where), shape)
         self.masses.eliminate_zeros()
         self.seen, self.piece_tilt, self.piece_efficiency = seen, tilt, efficiency
         self._weights = sparse.csr_array((weight, (np.arange(len(owner)), owner)))
@@ -76,12 +79,12 @@ class Layout:
         self.design = Design(
             self.size + int(self.free.sum()),
             np.concatenate([owner, self.size - 1 + np.cumsum(self.free)]),
-            np.concatenate([per_detection * tilt, self.free]),
+            np.concatenate([tilted, self.free]),
             np.concatenate([0 * ones, self.fixed]),
         )
-        used = np.append(seen, np.ones(len(self.free), bool))
-        shares = np.concatenate([per_detection * efficiency, self.free])[used]
+        self.used = used = np.append(seen, np.ones(len(self.free), bool))
         design = self.design
+        shares = np.append(detected, self.free)[used]
         self.columns = Design(design.size, design.owner[used], shares, design.offset[used])
         group = np.concatenate([basis.piece_bin, n_bins + np.arange(len(self.free))])
         self.groups: Matrix = sparse.csr_array(
@@ -104,8 +107,7 @@ class Layout:
 
     def log_fractions(self, log_rates: Array, efficiency: Array | None = None) -> Array:
         """Return the logs of the components' fractions, from those of all the detected rates."""
-        logs = self.log_components(log_rates, efficiency)
-        return logs - log_sum(logs)
+        return normalised(self.log_components(log_rates, efficiency))
 
     def to_pieces(self, values: Array) -> Array:
         """Divide draws of the components' true fractions or rates among all the pieces."""

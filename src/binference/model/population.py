@@ -132,25 +132,22 @@ class PopulationModel:
 
     def fixed(self) -> PopulationModel:
         """Return the model with its inputs at their nominal values."""
-        if not self.uncertain:
-            return self
-        model = copy(self)
-        model.uncertain, model.inputs, model.held = (), None, None
-        vars(model).pop("_joint", None)
-        return model
+        return self.replaced(uncertain=(), inputs=None, held=None) if self.uncertain else self
 
     def with_prior(self, prior: PopulationPrior, bound_prior: BoundPrior) -> PopulationModel:
         """Return the model under another prior of the same kind, bound to the same components."""
-        model = copy(self)
-        model.prior, model.bound_prior = prior, bound_prior
-        for name in ("blocks", "_chart", "_joint"):
-            vars(model).pop(name, None)
-        return model
+        return self.replaced(prior=prior, bound_prior=bound_prior)
 
     def given(self, held: Array) -> PopulationModel:
         """Return the model in which each chain has its own row of the parameters that are cut."""
+        return self.replaced(held=held)
+
+    def replaced(self, **attributes: Any) -> PopulationModel:
+        """Return a copy with other values of some attributes; the caller keeps them consistent."""
         model = copy(self)
-        model.held = held
+        for name in ("blocks", "_joint"):
+            vars(model).pop(name, None)
+        vars(model).update(attributes)
         return model
 
     @cached_property
@@ -264,7 +261,7 @@ class PopulationModel:
     def __repr__(self) -> str:
         return f"PopulationModel({self.likelihoods!r}, {self.prior!r})"
 
-    @cached_property
+    @property
     def _chart(self) -> Chart:
         """The public coordinates, which do not depend on the data."""
         chart: Chart = Detected(self.bound_prior, self.layout.efficiency)

@@ -29,8 +29,7 @@ class Preview:
     def __init__(self, term: FixedRows, layout: Layout, areas: Array) -> None:
         self._term, self._layout = term, layout
         total, flat = max(term.total, 1.0), areas[layout.active] * layout.efficiency
-        gammas = [part.gamma for part in layout.backgrounds if part.fixed is None]
-        guesses = [min(shape / rate, total) if rate else total / 2 for shape, rate in gammas]
+        guesses = [min(a / b, total) if b else total / 2 for a, b in layout.gammas]
         signal = max(total - layout.fixed.sum() - sum(guesses), total / 10)
         self._flat = np.append(signal * flat / flat.sum(), guesses)
 

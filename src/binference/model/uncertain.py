@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import betaincinv, betaln, expit, gammaln, log_expit, logit, ndtri
 
-from binference._types import Array
+from binference._types import Array, Matrix
 from binference.inputs import Likelihoods
 from binference.inputs.background import BinnedBackground
 from binference.inputs.binned.response import Response
@@ -20,6 +21,7 @@ from binference.priors.base import slices
 
 TRUTH, MEASUREMENT, RESPONSE = "injections on_truth", "injections on_measurement", "response"
 _RECORDED = ("efficiency", "tilt", "background", "folded", "response matrix")
+_DENSE_EFFECTS = 30_000  # entries, up to which a dense product is the faster
 MAX_SPECTRA = 20_000_000  # numbers in the spectra and their variations
 
 
@@ -42,7 +44,7 @@ class Factors(NamedTuple):
     truth: Array
     measurement: Array
     bends: Array
-    pullback: Callable[[Array, Array | float], Array]
+    pullback: Callable[[Array, Array], Array]
 
 
 def uncertain_names(data: Likelihoods, systematics: Sequence[Systematic]) -> tuple[str, ...]:
@@ -96,10 +98,11 @@ class UncertainInputs:
         sizes = {name: len(chance.hits) for name, chance in self.chances.items()}
         sizes |= {part.name: 1 for part in systematics}
         self.places = dict(zip(sizes, slices(list(sizes.values())), strict=True))
-        self.hits, self.misses, self._nominal = (
+        self.hits, self.misses, nominal = (
             np.concatenate([np.zeros(0), *(chance[field] for chance in self.chances.values())])
             for field in range(3)
         )
+        self._log_nominal, self._trials = np.log(nominal), self.hits + self.misses
         self._logits, self._thetas = slices([len(self.hits), len(systematics)])
         self.start = np.append(np.log(self.hits / self.misses), np.zeros(len(systematics)))
         self.spread = np.append(np.sqrt(1 / self.hits + 1 / self.misses), [1] * len(systematics))
@@ -107,6 +110,7 @@ class UncertainInputs:
         variations = Variations(data, layout.seen, folding)
         truth, measurement, spectra = variations(systematics)
         self._changes = truth, measurement
+        self._effects = self._effects_on_columns()
         if folding is not None and spectra.any():
             folding.shifts = spectra
         self._ceilings = np.full((2, truth.shape[1]), np.inf)
@@ -123,28 +127,20 @@ class UncertainInputs:
 
     def factors(self, parameters: Array) -> Factors:
         """Return what a batch of parameters does to the columns."""
-        logits, theta = parameters[:, self._logits], parameters[:, self._thetas]
-        weights, slopes = bends(theta)
-        ratios = log_expit(logits) - np.log(self._nominal)
-        logs = np.stack([weights @ change for change in self._changes])
-        for name, chance in self.chances.items():
-            own = ratios[:, self.places[name]][:, chance.entry]
-            logs[int(name != TRUTH), :, : len(chance.entry)] += own
-        below = logs <= self._ceilings[:, None]
+        log_chances, theta = log_expit(parameters[:, self._logits]), parameters[:, self._thetas]
+        (weights, slope), ceilings = bends(theta), self._ceilings.ravel()
+        logs = np.concatenate([log_chances - self._log_nominal, weights], axis=1) @ self._effects
 
-        def pullback(to_logs: Array, to_bends: Array | float) -> Array:
-            pulls, to_ratios = to_logs * below, np.zeros_like(ratios)
-            for name, chance in self.chances.items():
-                pull = pulls[int(name != TRUTH), :, : len(chance.entry)]
-                np.add.at(to_ratios[:, self.places[name]].T, chance.entry, pull.T)
-            for pull, change in zip(pulls, self._changes, strict=True):
-                to_bends = to_bends + pull @ change.T
-            odd, even = np.split(to_bends * slopes, 2, axis=1)
-            to_logits = (to_ratios + self.hits) * expit(-logits) - self.misses * expit(logits)
-            return np.hstack([to_logits, odd + even - theta])
+        def pullback(to_logs: Array, to_bends: Array) -> Array:
+            pulls = np.concatenate([to_logs, to_logs], axis=1) * (logs <= ceilings)
+            pulls = pulls @ self._effects.T
+            to_logits = -(pulls[:, self._logits] + self._trials) * np.expm1(log_chances)
+            to_bends, n = to_bends + pulls[:, self._logits.stop :], len(self.systematics)
+            to_theta = to_bends[:, :n] + to_bends[:, n:] * slope - theta
+            return np.concatenate([to_logits - self.misses, to_theta], axis=1)
 
-        truth, measurement = np.minimum(logs, self._ceilings[:, None])
-        return Factors(truth, measurement, weights, pullback)
+        capped, width = np.minimum(logs, ceilings), len(ceilings) // 2
+        return Factors(capped[:, :width], capped[:, width:], weights, pullback)
 
     def log_prior(self, parameters: Array, log_cells: Array) -> Array:
         """Return the normalised log density of the parameters and of the cells' log weights."""
@@ -200,21 +196,26 @@ class UncertainInputs:
         """Complete the `named` draws and the expected counts with what results need of them."""
         n = len(next(iter(named.values())) if folded is None else folded)
         layout, factors = self._layout, self.factors(self.parameters(named, n))
-        truth, others = np.split(factors.truth, [layout.seen.sum()], axis=1)
-        record = dict(named)
+        n_seen, record = layout.seen.sum(), dict(named)
         for name, nominal, logs in (
-            (
-                "efficiency",
-                layout.piece_efficiency,
-                truth + factors.measurement[:, : truth.shape[1]],
-            ),
-            ("tilt", layout.piece_tilt, truth),
+            ("efficiency", layout.piece_efficiency, factors.truth + factors.measurement),
+            ("tilt", layout.piece_tilt, factors.truth),
         ):
             record[name] = np.zeros((n, len(nominal)))
-            record[name][:, layout.seen] = nominal[layout.seen] * np.exp(logs)
+            record[name][:, layout.seen] = nominal[layout.seen] * np.exp(logs[:, :n_seen])
         if not self.fixed_offsets:
-            record["background"] = layout.fixed * np.exp(others)
+            record["background"] = layout.fixed * np.exp(factors.truth[:, n_seen:])
         return record if folded is None else record | {"folded": folded}
+
+    def _effects_on_columns(self) -> Matrix:
+        """Return the map from log chances and `bends` to the log factors, mode beside mode."""
+        width, blocks = self._changes[0].shape[1], []
+        for name, chance in self.chances.items():
+            pieces = np.arange(len(chance.entry))
+            ones = np.ones(len(pieces)), (chance.entry, pieces + width * (name != TRUTH))
+            blocks.append(sparse.csr_array(ones, (len(chance.hits), 2 * width)))
+        effects = sparse.vstack([*blocks, sparse.csr_array(np.hstack(self._changes))], "csr")
+        return effects if np.prod(effects.shape) > _DENSE_EFFECTS else effects.toarray()
 
 
 def _folding(data: Likelihoods, seen: Array, systematics: Sequence[Systematic]) -> Folding | None:

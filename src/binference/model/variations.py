@@ -26,13 +26,12 @@ class Change(NamedTuple):
 
 
 def bends(theta: Array) -> tuple[Array, Array]:
-    """Return the weights of the odd and then of the even changes, and their derivatives.
+    """Return the weights of the odd and then of the even changes, and the latter's derivative.
 
     The even weight is a smooth ``abs(theta)``, so that extrapolation is linear.
     """
     root = np.sqrt(1 + _SHARPNESS * theta**2)
-    weights, slopes = [theta, root - 1], [np.ones_like(theta), _SHARPNESS * theta / root]
-    return np.concatenate(weights, axis=-1), np.concatenate(slopes, axis=-1)
+    return np.concatenate([theta, root - 1], axis=-1), _SHARPNESS * theta / root
 
 
 class Variations:

@@ -11,6 +11,7 @@ from binference.model import squares
 from binference.model.coordinates import Coordinates
 from binference.model.joint import Joint
 from binference.model.softplus import SoftPlus
+from binference.priors.base import slices
 from binference.rows.term import Term
 
 _DENSE_METRIC = 250  # coordinates, up to which a sampler can learn their correlations
@@ -21,8 +22,9 @@ class JointCoordinates(Coordinates):
     """`Coordinates` for a `Joint` chart, whitened so that a diagonal metric suits them.
 
     With more objects than tallies, the data tie the population to the inputs along thin ridges.
-    Of the cells of a response they see only the sums along its rows and its columns. So one dense
-    matrix whitens the population, the parameters and those sums, and the rest keep their prior.
+    Of the cells of a response they see only the sums along its rows and its columns. So where the
+    cells are many, one dense matrix whitens the population, the parameters and those sums, and the
+    rest keep their prior.
 
     Parameters
     ----------
@@ -57,17 +59,18 @@ class JointCoordinates(Coordinates):
         self._sure, self._log_hits = chart.parts[1].start + sure, np.log(hits[sure])
         self._missed, origin, self._spread[self._sure] = _gamma_coordinates(misses[sure])
         self._origin[self._sure] = -origin
-        self._dense, self._cells = slice(chart.parts[2].start), chart.parts[2]
+        n_dense = chart.ndim if chart.ndim <= _DENSE_METRIC else chart.parts[2].start
+        self._dense, self._cells = slices([n_dense, chart.ndim - n_dense])
         self.centres, self.start = np.zeros((1, chart.ndim)), np.zeros(chart.ndim)
         self.covariance = np.ones(chart.ndim)
-        self._sums = np.zeros((0, len(cells)), self.dtype)
+        self._sums = np.zeros((0, chart.ndim - n_dense), self.dtype)
         self._root = self._inverse = np.ones(self._dense.stop)
         if base.covariance.ndim == curvature.ndim == 2:
             self._sums = self._seen_sums().astype(self.dtype)
             self._root = self._inverse = np.ones(self._dense.stop + len(self._sums))
             self._root = squares.inverse_root(self._precision(curvature))
             self._inverse = np.linalg.inv(self._root)
-            if chart.ndim <= max(_DENSE_METRIC, self._dense.stop):
+            if n_dense == chart.ndim:
                 self.covariance = np.eye(chart.ndim)
         scales = np.append(self._spread, squares.diagonal(self._root))  # the root is triangular
         self.log_constant = base.log_constant + np.log(scales).sum()
@@ -87,8 +90,7 @@ class JointCoordinates(Coordinates):
         """Return the log posterior of `x` under the likelihood `term`."""
         y, log_jacobian = self.unfold(x)
         point = self.chart.evaluate(y)
-        likelihood = term.value(point.values) - point.values.sum(axis=-1)
-        return likelihood + self.chart.log_prior(y, point) + log_jacobian
+        return term.value(point.values) + self.chart.log_weight(y, point) + log_jacobian
 
     def force(self, term: Term, x: Array) -> Array:
         """Return its gradient, to the precision `dtype`."""
@@ -104,9 +106,12 @@ class JointCoordinates(Coordinates):
 
     def _mixed(self, x: Array, matrix: Array) -> Array:
         """Apply `matrix` to the dense coordinates and the sums of the cells."""
-        dense, cells, sums = self._dense, self._cells, self._sums.astype(x.dtype, copy=False)
+        dense, cells, matrix = self._dense, self._cells, matrix.astype(x.dtype, copy=False)
+        if dense.stop == cells.stop:
+            return squares.times(x, matrix)
+        sums = self._sums.astype(x.dtype, copy=False)
         before = np.hstack([x[:, dense], x[:, cells] @ sums.T])
-        after = squares.times(before, matrix.astype(x.dtype, copy=False))
+        after = squares.times(before, matrix)
         return np.hstack([after[:, dense], x[:, cells] + (after - before)[:, dense.stop :] @ sums])
 
     def stretched(self, x: Array) -> tuple[Array, Array, Array]:
@@ -125,7 +130,7 @@ class JointCoordinates(Coordinates):
     def _seen_sums(self) -> Array:
         """Return orthonormal rows that span the cells' effects on the expected counts."""
         y, stretch, _ = self.stretched(self.start[None])
-        if not self.chart.inputs.n_cells:
+        if self._dense.stop == self.chart.ndim:
             return self._sums
         size = self.chart.evaluate(y).values.shape[1]
         pullback = self.chart.evaluate(y.repeat(size, axis=0)).pullback

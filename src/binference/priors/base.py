@@ -13,6 +13,7 @@ import numpy as np
 from binference._checks import as_count, as_float, refuse
 from binference._types import Array, Seed
 from binference.bins import Basis, Bins
+from binference.conjugate.arguments import on_simplex
 
 Pullback: TypeAlias = Callable[[Array], Array]
 
@@ -202,8 +203,11 @@ class BoundPrior(ABC):
 
     def sample(self, n: int, rng: Seed = None) -> Array:
         """Draw `n` populations from the prior, as an array of shape (n, size)."""
-        x = self.sample_unconstrained(as_count(n, "n", 0), np.random.default_rng(rng))
-        return np.exp(self.forward(x))
+        return np.exp(self.sample_logs(as_count(n, "n", 0), np.random.default_rng(rng)))
+
+    def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw the logs of `n` populations."""
+        return self.forward(self.sample_unconstrained(n, rng))
 
     def forward(self, x: Array) -> Array:
         """Return the logs of the fractions or rates at the unconstrained point `x`."""
@@ -232,10 +236,9 @@ class BoundPrior(ABC):
 
     def contains(self, value: Array) -> Array:
         """Say which points are non-negative and, for fractions, sum to one."""
-        inside = ((value >= 0) & (value < np.inf)).all(axis=-1)
         if self.kind == "fractions":
-            inside = inside & (np.abs(np.clip(value, 0, 2).sum(axis=-1) - 1) < 1e-6)
-        return np.asarray(inside)
+            return np.asarray(on_simplex(value))
+        return np.asarray(((value >= 0) & (value < np.inf)).all(axis=-1))
 
     def hyperparameters(self, x: Array) -> dict[str, Array]:
         """Return the hyperparameters that are inferred, by name."""

@@ -12,7 +12,7 @@ from scipy.special import gammaln, softmax
 from binference._types import Array
 from binference.priors.base import Evidence, Frame, Pullback
 from binference.priors.modes import Groups
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import log_sum, normalised
 
 _SPIKY = 1.5  # in e-folds, the least s.d. of any mode
 _FEWEST_MODES = 6  # fewer leave the scale so uncertain that these coordinates make a funnel
@@ -41,7 +41,7 @@ class CountsChart:
         log_scales, through_scales = self._groups.log_scales(u)
         inverse = np.exp(-log_scales)
         white = (y - self._mean) @ self.unmixing * inverse
-        own = self._total * np.exp(y - log_sum(y)) - np.exp(y) - (white * inverse) @ self.unmixing.T
+        own = self._total * np.exp(normalised(y)) - np.exp(y) - (white * inverse) @ self.unmixing.T
         by_u = through_scales(white * white - 1) + self._groups.hyper_gradient(u)
         return y - self._shift, lambda gradient: np.concatenate([gradient + own, by_u], axis=-1)
 

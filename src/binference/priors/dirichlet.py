@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,7 @@ class BoundDirichlet(ConjugatePrior):
         self.alpha = self.exponents = alpha
         self.size, self.degree = len(alpha), float(alpha.sum())
 
-    @property
+    @cached_property
     def log_constant(self) -> float:  # type: ignore[override]
         """The normalising constant."""
         return -float(conjugate.ln_multivariate_beta(self.alpha))

@@ -14,7 +14,7 @@ from binference._types import Array
 from binference.priors.base import BoundPrior, Evidence, Frame, Pullback
 from binference.priors.centring import centred_frame
 from binference.priors.modes import Groups
-from binference.priors.simplex import log_sum, through_normalisation
+from binference.priors.simplex import normalised, through_normalisation
 
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
@@ -44,7 +44,7 @@ class BoundField(BoundPrior):
         scales = np.exp(log_scales)
         logs = self.mean + (scales * white) @ groups.modes
         if self.kind == "fractions":
-            logs -= log_sum(logs)
+            logs = normalised(logs)
 
         def pullback(gradient: Array) -> Array:
             if self.kind == "fractions":

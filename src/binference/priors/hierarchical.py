@@ -10,8 +10,7 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from binference import conjugate
-from binference._checks import as_count
-from binference._types import Array, Seed
+from binference._types import Array
 from binference.conjugate.draws import SMALLEST_SHAPE
 from binference.priors.base import (
     BoundPrior,
@@ -23,7 +22,13 @@ from binference.priors.base import (
 )
 from binference.priors.dirichlet import BoundDirichlet, base_masses, checked
 from binference.priors.hyperpriors import Fixed, Hyperprior, LogNormal, as_hyperprior
-from binference.priors.simplex import helmert, helmert_transpose, log_sum, through_normalisation
+from binference.priors.simplex import (
+    helmert,
+    helmert_transpose,
+    normalised,
+    row_sums,
+    through_normalisation,
+)
 from binference.priors.sites import Sites, fit_sites
 from binference.priors.standard import StandardGammas
 
@@ -97,15 +102,16 @@ class BoundHierarchical(BoundPrior):
     fixed, then the log-ratios of m if it is uncertain.
     """
 
-    def __init__(self, concentration: Hyperprior | Fixed, weights: Array, uncertain: bool) -> None:
+    def __init__(self, concentration: Hyperprior, weights: Array, uncertain: bool) -> None:
         self.concentration, self.weights, self.uncertain = concentration, weights, uncertain
-        self.size, self.learned = len(weights), isinstance(concentration, Hyperprior)
+        self.size, self.learned = len(weights), not isinstance(concentration, Fixed)
         self.ndim = (self.size - 1) * (1 + uncertain) + self.learned
         self.log_base = np.log(weights) - np.log(weights.sum())
+        self._log_constant = -float(conjugate.ln_multivariate_beta(weights)) if uncertain else 0.0
 
-    def sample(self, n: int, rng: Seed = None) -> Array:
-        """Draw `n` populations from the prior, as an array of shape (n, size)."""
-        return np.exp(self._draw(as_count(n, "n", 0), np.random.default_rng(rng))[0])
+    def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw the logs of `n` populations."""
+        return self._draw(n, rng)[0]
 
     def sample_unconstrained(self, n: int, rng: np.random.Generator) -> Array:
         """Draw `n` points of the unconstrained coordinates from the prior."""
@@ -128,10 +134,8 @@ class BoundHierarchical(BoundPrior):
 
     def log_density_unconstrained(self, x: Array) -> Array:
         """Return the normalised log density in unconstrained coordinates."""
-        constant = (1 + self.uncertain) * 0.5 * np.log(self.size)
-        if self.uncertain:
-            constant -= conjugate.ln_multivariate_beta(self.weights)
-        return self.log_joint(*self._from_public(x)) + constant
+        volume = (1 + self.uncertain) * 0.5 * np.log(self.size)
+        return self.log_joint(*self._from_public(x)) + self._log_constant + volume
 
     def hyperparameters(self, x: Array) -> dict[str, Array]:
         """Return "concentration" and "base", as far as they are inferred."""
@@ -139,46 +143,36 @@ class BoundHierarchical(BoundPrior):
 
     def frame(self, evidence: Evidence) -> Frame:
         """Return coordinates that are standardised given the hyperparameters and the data."""
-        candidates = self.log_concentrations(np.linspace(0.001, 0.999, 2))
-        grid = (
-            np.linspace(candidates[0] - 4, candidates[1] + 4, 150) if self.learned else candidates
-        )
-        grid = np.clip(grid, -25, 25)
-        prior = 0 * grid
-        if isinstance(self.concentration, Hyperprior):
-            prior = self.concentration.log_density(grid)
+        low, high = grid = self.log_concentrations(np.array([0.001, 0.999]))
+        grid = np.clip(np.linspace(low - 4, high + 4, 150) if self.learned else grid, -25, 25)
+        prior = self.concentration.log_density(grid)
         sites, precision, u, variance = fit_sites(evidence, np.exp(self.log_base), grid, prior)
         chart, zeros = _Standardised(self, sites), np.zeros(self.size)
         diagonal = self.join(zeros, np.array([1 / variance]), zeros + 1)
         full = np.diag(diagonal) if precision.ndim == 2 else diagonal
         full[(slice(self.size),) * precision.ndim] = precision
-        exponent = np.array([getattr(self.concentration, "exponent", np.nan)])
+        exponent = np.array([self.concentration.exponent])
         exponents = self.join(zeros + np.nan, exponent, zeros + np.nan)
         start = self.join(zeros, np.array([u]), zeros)
-        constant = -float(conjugate.ln_multivariate_beta(self.weights)) if self.uncertain else 0.0
+        constant = self._log_constant
         return Frame(chart, start, full, exponents, n_informed=chart.ndim, log_constant=constant)
 
     def log_concentrations(self, q: Array) -> Array:
         """Return the logs of the prior's quantiles of the concentration."""
-        if isinstance(self.concentration, Fixed):
-            return np.full(len(q), np.log(self.concentration.value))
         return np.log(np.clip(self.concentration.quantile(q), 1e-100, 1e100))
 
     def log_joint(self, logs: Array, u: Array, log_base: Array) -> Array:
         """Return the log density of the logs of the fractions, of a and of m, up to a constant."""
         alpha = np.exp(u + log_base)
         density = (alpha * logs - gammaln(alpha)).sum(axis=-1) + gammaln(np.exp(u[..., 0]))
-        if isinstance(self.concentration, Hyperprior):
-            density = density + self.concentration.log_density(u[..., 0])
+        density = density + self.concentration.log_density(u[..., 0])
         return density + log_base @ self.weights if self.uncertain else density
 
     def hyper_gradient(self, u: Array, log_base: Array, by_alpha: Array) -> tuple[Array, Array]:
         """Complete the gradient of `log_joint` in log a and log m, from the part through a * m."""
         by_logs, a = np.exp(u + log_base) * by_alpha, np.exp(u)
-        by_u = by_logs.sum(axis=-1, keepdims=True) + a * digamma(a)
-        if isinstance(self.concentration, Hyperprior):
-            by_u = by_u + self.concentration.gradient(u)
-        return by_u, by_logs + self.weights
+        by_u = row_sums(by_logs) + a * digamma(a)
+        return by_u + self.concentration.gradient(u), by_logs + self.weights
 
     def named(self, u: Array, log_base: Array) -> dict[str, Array]:
         """Return the hyperparameters that are inferred, from their logs."""
@@ -197,11 +191,7 @@ class BoundHierarchical(BoundPrior):
         return own, u, base
 
     def _draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        if isinstance(self.concentration, Hyperprior):
-            u = self.concentration.sample_logs(n, rng)[:, None]
-        else:
-            u = np.full((n, 1), np.log(self.concentration.value))
-        log_base = self.log_base
+        u, log_base = self.concentration.sample_logs(n, rng)[:, None], self.log_base
         if self.uncertain:
             log_base = conjugate.log_dirichlet_draws(self.weights, n, rng)
         alpha = np.maximum(np.exp(np.clip(u, -200, 200) + log_base), SMALLEST_SHAPE)
@@ -212,8 +202,8 @@ class BoundHierarchical(BoundPrior):
 
     def _from_public(self, x: Array) -> tuple[Array, Array, Array]:
         own, u, base = self.split(x, self.size - 1)
-        log_base = _normalised(helmert(base)) if self.uncertain else self.log_base
-        return _normalised(helmert(own)), u, log_base
+        log_base = normalised(helmert(base)) if self.uncertain else self.log_base
+        return normalised(helmert(own)), u, log_base
 
 
 class _Standardised:
@@ -241,7 +231,7 @@ class _Standardised:
             if base is not None:
                 by_base, _, by_n = base.pullback(through_normalisation(by_base, log_base))
                 by_rate = by_rate + by_n * self._n * (1 - trust)
-            by_u = by_u + (by_rate * trust).sum(axis=-1, keepdims=True)
+            by_u = by_u + row_sums(by_rate * trust)
             return self._prior.join(by_z, by_u, by_base)
 
         return logs, pullback
@@ -266,10 +256,6 @@ class _Standardised:
         z, u, w = prior.split(x.astype(float), prior.size)
         if prior.uncertain:
             base = StandardGammas(w, prior.weights, self._n * self._trust(u))
-            log_base = _normalised(base.logs)
+            log_base = normalised(base.logs)
         own = StandardGammas(z, np.exp(u + log_base), self._n)
-        return _normalised(own.logs - np.log(np.exp(u) + self._r)), u, log_base, own, base
-
-
-def _normalised(logs: Array) -> Array:
-    return logs - log_sum(logs)
+        return normalised(own.logs - np.log(np.exp(u) + self._r)), u, log_base, own, base

@@ -197,7 +197,7 @@ class InverseGamma(Hyperprior):
 
 
 @dataclass(frozen=True)
-class Fixed:
+class Fixed(Hyperprior):
     """A hyperparameter that is not inferred. A plain number means the same.
 
     Examples
@@ -211,10 +211,20 @@ class Fixed:
     def __post_init__(self) -> None:
         object.__setattr__(self, "value", as_positive(self.value, "A fixed hyperparameter"))
 
+    def log_density(self, u: Array) -> Array:
+        """Return zero: there is no coordinate to give a density."""
+        return np.zeros_like(u)
 
-def as_hyperprior(value: Any, name: str) -> Hyperprior | Fixed:
+    gradient = log_density
+
+    def quantile(self, q: Any) -> Array:
+        """Return the value, for every `q`."""
+        return np.full(np.shape(q), self.value)
+
+
+def as_hyperprior(value: Any, name: str) -> Hyperprior:
     """Return a hyperprior as it is, and a number as `Fixed`."""
-    if isinstance(value, Hyperprior | Fixed):
+    if isinstance(value, Hyperprior):
         return value
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import as_count
 from binference._types import Array, Seed
 from binference.priors.base import BoundPrior, Pullback
-from binference.priors.simplex import helmert, helmert_transpose, log_sum, through_normalisation
+from binference.priors.simplex import helmert, helmert_transpose, normalised, through_normalisation
 from binference.priors.sliding import WeakBranches
 
 
@@ -50,7 +49,10 @@ class KernelPrior(BoundPrior):
 
     @abstractmethod
     def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
-        """Draw the logs of `n` populations."""
+        """Draw the logs of `n` populations, and not through the log-ratios.
+
+        In those, one tiny fraction would round away the others.
+        """
 
     def kernel_precision(self, log_values: Array, floor: float) -> Array:
         """Return the prior's precision of the log values near one point.
@@ -69,8 +71,7 @@ class KernelPrior(BoundPrior):
         """See `Chart.transform`."""
         if self.kind == "rates":
             return x, lambda gradient: gradient + self.kernel_gradient(x)
-        logs = helmert(x)
-        logs -= log_sum(logs)
+        logs = normalised(helmert(x))
         return logs, lambda gradient: helmert_transpose(
             through_normalisation(gradient + self.kernel_gradient(logs), logs)
         )
@@ -83,11 +84,6 @@ class KernelPrior(BoundPrior):
     def sample_unconstrained(self, n: int, rng: np.random.Generator) -> Array:
         """Draw `n` points of the unconstrained coordinates from the prior."""
         return self._from_logs(self.sample_logs(n, rng))
-
-    def sample(self, n: int, rng: Seed = None) -> Array:
-        """Draw `n` populations from the prior, as an array of shape (n, size)."""
-        # Not through the log-ratios, in which one tiny fraction would round away the others.
-        return np.exp(self.sample_logs(as_count(n, "n", 0), np.random.default_rng(rng)))
 
     def init_from_value(self, value: Array) -> Array:
         """Return the unconstrained coordinates of the positive `value`."""

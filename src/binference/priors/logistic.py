@@ -141,11 +141,13 @@ def per_bin_modes(support: Support) -> Array:
 
 
 def field_group(covariance: Array, scale: Any, name: str, rates: bool) -> Group:
-    """Return the modes of `covariance`, without a common shift if that would cancel."""
+    """Return the fewest modes with `covariance`, without a common shift if that would cancel."""
     if not rates:
         covariance = covariance - covariance.mean(axis=0)
         covariance = covariance - covariance.mean(axis=1, keepdims=True)
-    return Group.with_covariance(covariance, scale, name)
+    values, vectors = np.linalg.eigh(covariance)
+    keep = values > 1e-14 * len(values) * values.max(initial=0)
+    return Group((vectors[:, keep] * np.sqrt(values[keep])).T, scale, name)
 
 
 def knot_indices(support: Support) -> tuple[Array, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from binference._checks import as_count, as_float
+from binference._checks import as_float
 from binference._types import Array, Seed
 from binference.bins import Basis, Bins
 from binference.conjugate import DirichletMixture
@@ -135,7 +135,7 @@ class MixturePrior(PopulationPrior):
         bound: Any = self.bind(bins)
         if bound.size < 2:
             raise ValueError("A single bin has no fractions to learn, and so no sample size.")
-        if all(hasattr(part, "alpha") for part in bound.components):
+        if all(isinstance(part, BoundDirichlet) for part in bound.components):
             alpha = [part.alpha for part in bound.components]
             return DirichletMixture(self.weights, alpha).effective_sample_size()
         draws = bound.sample(_MOMENT_DRAWS, rng)
@@ -178,19 +178,14 @@ class BoundMixture(BoundPrior):
         self._logs = self.log_weights[weights > 0]
         self.has_density = all(part.has_density for part in self._used)
 
-    def sample(self, n: int, rng: Seed = None) -> Array:
-        """Draw `n` populations from the prior, as an array of shape (n, size)."""
-        rng = np.random.default_rng(rng)
-        shares = zip(self.components, self._shares(as_count(n, "n", 0), rng), strict=True)
-        return rng.permutation(np.concatenate([part.sample(m, rng) for part, m in shares]))
+    def sample_logs(self, n: int, rng: np.random.Generator) -> Array:
+        """Draw the logs of `n` populations."""
+        shares = zip(self.components, rng.multinomial(n, self.weights).tolist(), strict=True)
+        return rng.permutation(np.concatenate([part.sample_logs(m, rng) for part, m in shares]))
 
     def sample_unconstrained(self, n: int, rng: np.random.Generator) -> Array:
         """Draw `n` points of the unconstrained coordinates from the prior."""
-        shares = zip(self.components, self._shares(n, rng), strict=True)
-        logs = np.concatenate(
-            [part.forward(part.sample_unconstrained(m, rng)) for part, m in shares]
-        )
-        return self._plain._from_logs(rng.permutation(logs))
+        return self._plain._from_logs(self.sample_logs(n, rng))
 
     def forward(self, x: Array) -> Array:
         """Return the logs of the fractions or rates at the unconstrained point `x`."""
@@ -221,9 +216,6 @@ class BoundMixture(BoundPrior):
     def frame(self, evidence: Evidence) -> Frame:
         """Refuse: no one chart suits all the components."""
         raise ValueError(SEVERAL_MODES)
-
-    def _shares(self, n: int, rng: np.random.Generator) -> list[int]:
-        return rng.multinomial(n, self.weights).tolist()
 
     def _joint(self, x: Array) -> Array:
         """Return the log density of `x` and each component that has any weight."""

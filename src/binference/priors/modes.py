@@ -22,7 +22,7 @@ class Group:
     Attributes
     ----------
     modes : ndarray of shape (n_modes, size)
-    scale : Hyperprior or Fixed
+    scale : Hyperprior
         A factor on every coefficient, called `name` if it is inferred.
     spectrum : callable, optional
         Further log factors, one for each mode, from the logs of the hyperparameters in `shaping`.
@@ -32,35 +32,16 @@ class Group:
     """
 
     modes: Array
-    scale: Hyperprior | Fixed = field(default=Fixed(1.0))
+    scale: Hyperprior = field(default=Fixed(1.0))
     name: str = ""
     spectrum: Spectrum | None = None
     shaping: dict[str, Hyperprior] = field(default_factory=dict)
     redundancy: float = 1.0
 
-    @classmethod
-    def with_covariance(cls, covariance: Array, scale: Hyperprior | Fixed, name: str) -> Group:
-        """Return the fewest modes that have `covariance`."""
-        values, vectors = np.linalg.eigh(covariance)
-        keep = values > 1e-14 * len(values) * values.max(initial=0)
-        return cls((vectors[:, keep] * np.sqrt(values[keep])).T, scale, name)
-
     @property
     def hyperpriors(self) -> dict[str, Hyperprior]:
         """The priors of what is inferred, by name; the scale comes first."""
         return ({} if isinstance(self.scale, Fixed) else {self.name: self.scale}) | self.shaping
-
-    def log_scales(self, u: Array) -> tuple[Array, Pullback]:
-        """Return the log s.d. of each coefficient, and what carries a gradient back to `u`."""
-        first = int(not isinstance(self.scale, Fixed))
-        common = np.log(self.scale.value) if isinstance(self.scale, Fixed) else u[..., :1]
-        if self.spectrum is None:
-            logs = np.zeros((*u.shape[:-1], len(self.modes))) + common
-            return logs, lambda gradient: gradient.sum(axis=-1, keepdims=True)[..., :first]
-        logs, shaped = self.spectrum(u[..., first:])
-        return logs + common, lambda gradient: np.concatenate(
-            [gradient.sum(axis=-1, keepdims=True)[..., :first], shaped(gradient)], axis=-1
-        )
 
 
 class Groups:
@@ -77,19 +58,37 @@ class Groups:
         self.hyperpriors = [p for group in self.groups for p in group.hyperpriors.values()]
         self.medians = np.log([prior.quantile(0.5) for prior in self.hyperpriors])
         self.own_modes = slices([len(group.modes) for group in self.groups])
-        self._own_hyperparameters = slices([len(group.hyperpriors) for group in self.groups])
+        # The log scales are `_fixed + u @ _follows`, plus any spectra.
+        self._fixed, self._follows = (
+            np.zeros(self.n_modes),
+            np.zeros((len(self.names), self.n_modes)),
+        )
+        self._spectra: list[tuple[Spectrum, slice, slice]] = []
+        places = slices([len(group.hyperpriors) for group in self.groups])
+        for group, own, at in zip(self.groups, self.own_modes, places, strict=True):
+            if isinstance(group.scale, Fixed):
+                self._fixed[own] = np.log(group.scale.value)
+            else:
+                self._follows[at.start, own] = 1
+            if group.spectrum is not None:
+                shaping = slice(at.stop - len(group.shaping), at.stop)
+                self._spectra.append((group.spectrum, own, shaping))
 
     def log_scales(self, u: Array) -> tuple[Array, Pullback]:
         """Return the log s.d. of each coefficient, and what carries a gradient back to `u`."""
-        owned = zip(self.groups, self._own_hyperparameters, strict=True)
-        parts = [group.log_scales(u[..., at]) for group, at in owned]
+        logs, shaped = self._fixed + np.dot(u, self._follows), []
+        for spectrum, own, at in self._spectra:
+            factors, back = spectrum(u[..., at])
+            logs[..., own] += factors
+            shaped.append((back, own, at))
 
         def pullback(gradient: Array) -> Array:
-            backs = zip(parts, self.own_modes, strict=True)
-            by_u = (back(gradient[..., at]) for (_, back), at in backs)
-            return np.concatenate([gradient[..., :0], *by_u], axis=-1)
+            by_u = gradient @ self._follows.T
+            for back, own, at in shaped:
+                by_u[..., at] += back(gradient[..., own])
+            return by_u
 
-        return np.concatenate([u[..., :0], *(logs for logs, _ in parts)], axis=-1), pullback
+        return logs, pullback
 
     def hyper_log_density(self, u: Array) -> Array:
         """Return the log density of `u`."""

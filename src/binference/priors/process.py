@@ -16,6 +16,7 @@ from binference.priors.base import Pullback, Support, as_positive
 from binference.priors.hyperpriors import Fixed, HalfNormal, Hyperprior, InverseGamma, as_hyperprior
 from binference.priors.logistic import LogisticPrior, field_group, grid_modes, knot_indices
 from binference.priors.modes import Group
+from binference.priors.simplex import row_sums
 
 # Each kernel's smoothness, and the basis functions that it needs for each length scale in half of
 # the domain (Riutort-Mayol et al. 2023; they give no figure for Matern 1/2).
@@ -87,7 +88,7 @@ class LogisticGP(LogisticPrior):
         edges = support.bins.u_edges
         given = zip(self._per_axis("length_scale", len(edges)), edges, strict=True)
         lengths: list[Any] = [length or _default_length(axis) for length, axis in given]
-        if any(isinstance(length, Hyperprior) for length in lengths):
+        if not all(isinstance(length, Fixed) for length in lengths):
             return [self._sines(support, lengths)]
         axes = zip(support.basis.knots, knot_indices(support), lengths, strict=True)
         points = [knots[at] / length.value for knots, at, length in axes]
@@ -109,24 +110,24 @@ class LogisticGP(LogisticPrior):
         sines, frequencies, shortest = zip(*axes, strict=True)
         which = self._slowest(list(map(np.multiply, frequencies, shortest)))
         squared = np.array([f[at] ** 2 for f, at in zip(frequencies, which.T, strict=True)])
-        fixed = np.log([each.value if isinstance(each, Fixed) else np.nan for each in lengths])
+        fixed = np.log([each.value if isinstance(each, Fixed) else 1 for each in lengths])
+        free = [k for k, each in enumerate(lengths) if not isinstance(each, Fixed)]
         names = [f"length_scale_{k}" for k in range(ndim)] if ndim > 1 else ["length_scale"]
         return Group(
             grid_modes(support, list(sines), which),
             self.amplitude,
             "amplitude",
-            partial(_spectrum, _KERNELS[self.kernel][0], squared, fixed),
-            {names[k]: lengths[k] for k in np.flatnonzero(np.isnan(fixed))},
+            partial(_spectrum, _KERNELS[self.kernel][0], squared, fixed, np.eye(ndim)[free]),
+            {names[k]: lengths[k] for k in free},
             self.boundary_factor**ndim,
         )
 
     def _axis(
-        self, knots: Array, edges: Array, length: Hyperprior | Fixed, count: int | None
+        self, knots: Array, edges: Array, length: Hyperprior, count: int | None
     ) -> tuple[Array, Array, float]:
         """Return an axis's sines at the knots, their frequencies, and the shortest length."""
         half = self.boundary_factor * np.ptp(edges) / 2
-        low = length.value if isinstance(length, Fixed) else float(length.quantile(0.01))
-        shortest = max(low, np.ptp(edges) / len(knots))
+        shortest = max(float(length.quantile(0.01)), np.ptp(edges) / len(knots))
         enough = min(ceil(_KERNELS[self.kernel][1] * half / shortest) + 2, _USUAL_MODES)
         frequency = np.pi * np.arange(1, min(count or enough, _MAX_MODES + 1) + 1) / (2 * half)
         position = knots - (edges[0] + edges[-1]) / 2 + half
@@ -159,14 +160,14 @@ def _correlation(smoothness: float, distance: Array) -> Array:
     return (1 + r * (smoothness > 1) + r**2 / 3 * (smoothness > 2)) * np.exp(-r)
 
 
-def _spectrum(nu: float, squared: Array, fixed: Array, u: Array) -> tuple[Array, Pullback]:
+def _spectrum(
+    nu: float, squared: Array, fixed: Array, free: Array, u: Array
+) -> tuple[Array, Pullback]:
     """Return half the log spectral density at the `squared` frequencies, of shape (ndim, modes).
 
-    `fixed` holds the log length scales, and NaN for those that `u` supplies.
+    The log length scales are ``fixed + u @ free``.
     """
-    ndim, free = len(fixed), np.isnan(fixed)
-    log_lengths = np.tile(fixed, (*u.shape[:-1], 1))
-    log_lengths[..., free] = u
+    ndim, log_lengths = len(fixed), fixed + u @ free
     lengths_squared = np.exp(2 * log_lengths)
     speed = lengths_squared @ squared
     constant = ndim / 2 * np.log(2 * np.pi)
@@ -180,6 +181,6 @@ def _spectrum(nu: float, squared: Array, fixed: Array, u: Array) -> tuple[Array,
 
     def pullback(gradient: Array) -> Array:
         falling = lengths_squared * ((gradient * rate) @ squared.T)
-        return (0.5 * gradient.sum(axis=-1, keepdims=True) - falling)[..., free]
+        return (0.5 * row_sums(gradient) - falling) @ free.T
 
-    return 0.5 * (constant + log_lengths.sum(axis=-1, keepdims=True) - decay), pullback
+    return 0.5 * (constant + row_sums(log_lengths) - decay), pullback

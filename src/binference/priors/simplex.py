@@ -1,6 +1,8 @@
-"""Isometric log-ratio coordinates, with the Helmert basis applied by cumulative sums."""
+"""Sums and normalisation in logs, and isometric log-ratio coordinates."""
 
 from __future__ import annotations
+
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,15 +26,33 @@ def helmert_transpose(values: Array) -> Array:
     return contrasts / np.sqrt(steps * (steps + 1.0))
 
 
+def row_sums(values: Array) -> Array:
+    """Return the sum over the last axis, kept with length one.
+
+    On short rows a product takes a third of the time of a reduction.
+    """
+    return values @ _ones(values.shape[-1], values.dtype)
+
+
 def log_sum(log_values: Array) -> Array:
     """Return the log of the sum over the last axis, kept with length one.
 
     SciPy's `logsumexp` takes longer than a whole gradient of a small model.
     """
     top = log_values.max(axis=-1, keepdims=True)
-    return top + np.log(np.exp(log_values - top).sum(axis=-1, keepdims=True))
+    return top + np.log(row_sums(np.exp(log_values - top)))
+
+
+def normalised(log_values: Array) -> Array:
+    """Return the logs of the values over their sum."""
+    return log_values - log_sum(log_values)
 
 
 def through_normalisation(gradient: Array, log_fractions: Array) -> Array:
-    """Turn a gradient in ``y - log_sum(y)`` into the gradient in ``y``."""
-    return gradient - np.exp(log_fractions) * gradient.sum(axis=-1, keepdims=True)
+    """Turn a gradient in ``normalised(y)`` into the gradient in ``y``."""
+    return gradient - np.exp(log_fractions) * row_sums(gradient)
+
+
+@lru_cache(16)
+def _ones(size: int, dtype: np.dtype) -> Array:
+    return np.ones((size, 1), dtype)

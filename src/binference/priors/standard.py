@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from binference._types import Array
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import log_sum, row_sums
 
 
 class StandardGammas:
@@ -42,7 +42,7 @@ class StandardGammas:
         self._slope = self._rise / soft
         self._stretch = self._slope + self._depth * self._fall
         self.logs = np.log(self._scale * soft) - self._depth * self._fold
-        self._shape = self._q.sum(axis=-1, keepdims=True)
+        self._shape = row_sums(self._q)
 
     def log_density(self) -> Array:
         """Return the log of the Jacobian and of the density of the log sum."""
