@@ -162,7 +162,7 @@ def test_the_edges_of_the_support():
         ("multinomial_log_pmf", ([0.5, 0.6], [1, 1]), "sum of p"),
         ("beta_binomial_log_marginal", (1, 1, 1, 2.5), "n is not whole"),
         ("beta_posterior", (1, np.inf, 1, 2), "b is out of range"),
-        ("log_dirichlet_draws", ([1, 1e-310],), "alpha is too small"),
+        ("log_dirichlet_draws", ([1, 1e-310],), "alpha is out of range.*from 1e-305"),
         ("log_gamma_draws", (1, -1), "size must be"),
     ],
 )

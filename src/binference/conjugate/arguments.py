@@ -7,25 +7,28 @@ from numpy.typing import ArrayLike
 
 from binference._checks import as_float, refuse
 from binference._types import Array
+from binference.conjugate.stirling import SMALLEST
 
 SIMPLEX_TOLERANCE = 1e-6
 _ROUNDING = 1e-3  # of the sum of probabilities that were copied from print
 LARGEST = 2.5e305  # log Gamma overflows just above
 
 
-def as_positive(values: ArrayLike, name: str) -> Array:
-    """Return concentrations or shapes as a float array."""
-    array = as_float(values, name)
-    valid = (array > 0) & (array <= LARGEST)
-    refuse(~valid, array, f"{name} is out of range", f"It must be positive, up to {LARGEST}.")
-    return array
+def as_positives(values: ArrayLike, name: str) -> Array:
+    """Return concentrations, shapes or other positive numbers as a float array."""
+    return at_least(SMALLEST, values, name, "It must be positive, up to 2.5e+305.")
 
 
 def as_counts(values: ArrayLike, name: str) -> Array:
     """Return counts, which may be fractional, as a float array."""
+    return at_least(0, values, name, "It must be from zero to 2.5e+305.")
+
+
+def at_least(least: float, values: ArrayLike, name: str, way_out: str) -> Array:
+    """Return numbers from `least` to `LARGEST` as a float array."""
     array = as_float(values, name)
-    valid = (array >= 0) & (array <= LARGEST)
-    refuse(~valid, array, f"{name} is out of range", f"It must be from zero to {LARGEST}.")
+    if array.size and not least <= array.min() <= array.max() <= LARGEST:
+        refuse(~((array >= least) & (array <= LARGEST)), array, f"{name} is out of range", way_out)
     return array
 
 
@@ -52,9 +55,11 @@ def as_vectors(**arrays: Array) -> tuple[Array, ...]:
         found = " and ".join(f"{name} has shape {array.shape}" for name, array in arrays.items())
         raise ValueError(f"The last axis must hold one entry for each category, but {found}.")
     for name, array in arrays.items():
-        with np.errstate(over="ignore"):
-            total = array.sum(axis=-1, where=np.isfinite(array))
-        refuse(total > LARGEST, total, f"The sum of {name} is too large", f"Stay below {LARGEST}.")
+        if array.size and array.max() > LARGEST / array.shape[-1]:
+            with np.errstate(over="ignore"):
+                total = array.sum(axis=-1, where=np.isfinite(array))
+            way_out = f"Stay below {LARGEST}."
+            refuse(total > LARGEST, total, f"The sum of {name} is too large", way_out)
     return broadcast(**arrays)
 
 
@@ -63,8 +68,8 @@ def as_trials(
 ) -> tuple[Array, ...]:
     """Return a beta prior's parameters and the outcomes' counts, broadcast together."""
     return broadcast(
-        a=as_positive(a, "a"),
-        b=as_positive(b, "b"),
+        a=as_positives(a, "a"),
+        b=as_positives(b, "b"),
         successes=as_counts(successes, "successes"),
         failures=as_counts(failures, "failures"),
     )

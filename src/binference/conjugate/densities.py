@@ -10,7 +10,7 @@ from binference._types import Array
 from binference.conjugate.arguments import (
     as_counts,
     as_outcome,
-    as_positive,
+    as_positives,
     as_trials,
     as_vectors,
     broadcast,
@@ -47,7 +47,7 @@ def dirichlet_log_pdf(alpha: ArrayLike, x: ArrayLike) -> Array:
     >>> print(np.exp(dirichlet_log_pdf([2, 1], [0.75, 0.25])).round(6))
     1.5
     """
-    alpha, x = as_vectors(alpha=as_positive(alpha, "alpha"), x=as_outcome(x, "x"))
+    alpha, x = as_vectors(alpha=as_positives(alpha, "alpha"), x=as_outcome(x, "x"))
     inside = on_simplex(x)
     x = np.where(inside[..., None], x, 1 / x.shape[-1])
     # At a zero with a concentration of one, this floor cancels the one in the deviance.
@@ -105,7 +105,7 @@ def dirichlet_multinomial_log_marginal(alpha: ArrayLike, counts: ArrayLike) -> A
     0.25
     """
     alpha, counts = as_vectors(
-        alpha=as_positive(alpha, "alpha"), counts=as_outcome(counts, "counts")
+        alpha=as_positives(alpha, "alpha"), counts=as_outcome(counts, "counts")
     )
     counts, possible = whole_counts(counts)
     return np.where(possible, _count_marginal(alpha, counts), -np.inf)[()]
@@ -134,7 +134,7 @@ def dirichlet_categorical_log_marginal(alpha: ArrayLike, counts: ArrayLike) -> A
     0.083333
     """
     alpha, counts = as_vectors(
-        alpha=as_positive(alpha, "alpha"), counts=as_counts(counts, "counts")
+        alpha=as_positives(alpha, "alpha"), counts=as_counts(counts, "counts")
     )
     return _count_marginal(alpha, counts) - ln_multinomial_coefficient(counts)
 
@@ -162,7 +162,9 @@ def beta_binomial_log_marginal(a: ArrayLike, b: ArrayLike, k: ArrayLike, n: Arra
     """
     n = as_counts(n, "n")
     refuse(n != np.floor(n), n, "n is not whole", "For weights, use beta_bernoulli_log_marginal.")
-    a, b, k, n = broadcast(a=as_positive(a, "a"), b=as_positive(b, "b"), k=as_outcome(k, "k"), n=n)
+    a, b, k, n = broadcast(
+        a=as_positives(a, "a"), b=as_positives(b, "b"), k=as_outcome(k, "k"), n=n
+    )
     return dirichlet_multinomial_log_marginal(np.stack([a, b], -1), np.stack([k, n - k], -1))
 
 

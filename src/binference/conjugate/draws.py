@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
-from binference._checks import as_count, refuse
+from binference._checks import as_count
 from binference._types import Array, Seed
-from binference.conjugate.arguments import as_positive, as_vectors
+from binference.conjugate.arguments import as_vectors, at_least
 
 SMALLEST_SHAPE = 1e-305  # below this, even the logarithm of a draw can overflow
 
@@ -77,9 +77,7 @@ def _log_gammas(shape: Array, size: tuple[int, ...], rng: Seed) -> Array:
 
 
 def _as_shapes(values: ArrayLike, name: str) -> Array:
-    shape = as_positive(values, name)
-    refuse(shape < SMALLEST_SHAPE, shape, f"{name} is too small", f"Use at least {SMALLEST_SHAPE}.")
-    return shape
+    return at_least(SMALLEST_SHAPE, values, name, "It must be from 1e-305 to 2.5e+305.")
 
 
 def _as_size(size: int | tuple[int, ...]) -> tuple[int, ...]:

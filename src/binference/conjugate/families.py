@@ -10,7 +10,7 @@ from scipy import special
 
 from binference._checks import as_choice, as_float, refuse
 from binference._types import Array
-from binference.conjugate.arguments import as_counts, as_positive, as_probabilities
+from binference.conjugate.arguments import as_counts, as_positives, as_probabilities
 from binference.conjugate.densities import (
     beta_bernoulli_log_marginal,
     dirichlet_categorical_log_marginal,
@@ -39,7 +39,7 @@ class NormalMixture(Mixture):
     def __init__(self, weights: ArrayLike, means: ArrayLike, stds: ArrayLike) -> None:
         super().__init__(weights)
         self.means = self._per_component(_finite(means, "means"), "means")
-        self.stds = self._per_component(as_positive(stds, "stds"), "stds")
+        self.stds = self._per_component(as_positives(stds, "stds"), "stds")
 
     @property
     def component_means(self) -> Array:
@@ -54,7 +54,7 @@ class NormalMixture(Mixture):
     def update(self, estimate: float, error: float) -> Self:
         """Return the posterior, given an `estimate` with the standard error `error`."""
         y = _one(_finite(estimate, "estimate"), "estimate")
-        error = _one(as_positive(error, "error"), "error")
+        error = _one(as_positives(error, "error"), "error")
         spread = np.hypot(self.stds, error)
         return self._updated(
             -0.5 * ((y - self.means) / spread) ** 2 - np.log(spread) - _LOG_ROOT_TWO_PI,
@@ -72,7 +72,7 @@ class NormalMixture(Mixture):
         >>> NormalMixture([1], means=0, stds=0.5).effective_sample_size(sigma=2)
         16.0
         """
-        sigma = _one(as_positive(sigma, "sigma"), "sigma")
+        sigma = _one(as_positives(sigma, "sigma"), "sigma")
         if as_choice(method, "method", _METHODS) == "moment":
             return float(sigma**2 / self.variance)
 
@@ -139,8 +139,8 @@ class BetaMixture(_Shares):
 
     def __init__(self, weights: ArrayLike, a: ArrayLike, b: ArrayLike) -> None:
         super().__init__(weights)
-        self.a = self._per_component(as_positive(a, "a"), "a")
-        self.b = self._per_component(as_positive(b, "b"), "b")
+        self.a = self._per_component(as_positives(a, "a"), "a")
+        self.b = self._per_component(as_positives(b, "b"), "b")
 
     def update(self, successes: float, failures: float) -> Self:
         """Return the posterior. The evidence is that of one sequence with these counts."""
@@ -202,7 +202,7 @@ class DirichletMixture(_Shares):
 
     def __init__(self, weights: ArrayLike, alpha: ArrayLike) -> None:
         super().__init__(weights)
-        self.a = self._per_component(as_positive(alpha, "alpha"), "alpha", 2)
+        self.a = self._per_component(as_positives(alpha, "alpha"), "alpha", 2)
         if self.a.shape[1] < 2:
             raise ValueError("alpha must have a column for each of at least two categories.")
         self.b = _sum_of_others(self.a)
@@ -290,7 +290,7 @@ class DiscreteMixture(Mixture):
 
     def effective_sample_size(self, sigma: float) -> float:
         """Return the number of observations, each of s.d. `sigma`, whose mean is as precise."""
-        sigma = _one(as_positive(sigma, "sigma"), "sigma")
+        sigma = _one(as_positives(sigma, "sigma"), "sigma")
         return float(sigma**2 / self.variance) if self.variance else np.inf
 
     def _tails(self, x: Array, upper: bool) -> Array:

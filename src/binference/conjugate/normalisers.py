@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from binference._types import Array
-from binference.conjugate.arguments import as_counts, as_positive, as_vectors, broadcast
+from binference.conjugate.arguments import as_counts, as_positives, as_vectors, broadcast
 from binference.conjugate.stirling import entropy, factorial_remainder, gamma_remainder
 
 
@@ -30,7 +30,7 @@ def ln_rising_factorial(x: ArrayLike, n: ArrayLike) -> Array:
     >>> print(np.exp(ln_rising_factorial(3, 2)).round(6))
     12.0
     """
-    x, n = broadcast(x=as_positive(x, "x"), n=as_counts(n, "n"))
+    x, n = broadcast(x=as_positives(x, "x"), n=as_counts(n, "n"))
     end = x + n
     growth = np.where(n < x, np.log1p(np.minimum(n, x) / x), np.log(end) - np.log(x))
     return x * growth + n * (np.log(end) - 1) + (gamma_remainder(end) - gamma_remainder(x))
@@ -54,7 +54,7 @@ def ln_multivariate_beta(alpha: ArrayLike) -> Array:
     >>> print(np.exp(ln_multivariate_beta([1, 1, 1])).round(6))
     0.5
     """
-    (alpha,) = as_vectors(alpha=as_positive(alpha, "alpha"))
+    (alpha,) = as_vectors(alpha=as_positives(alpha, "alpha"))
     return beta_remainder(alpha) - entropy(alpha)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
 from binference._types import Array
-from binference.conjugate.arguments import as_counts, as_positive, as_trials, as_vectors
+from binference.conjugate.arguments import as_counts, as_positives, as_trials, as_vectors
 
 
 def dirichlet_posterior(alpha: ArrayLike, counts: ArrayLike) -> Array:
@@ -30,7 +30,7 @@ def dirichlet_posterior(alpha: ArrayLike, counts: ArrayLike) -> Array:
     array([12.5,  3.5,  0.5])
     """
     alpha, counts = as_vectors(
-        alpha=as_positive(alpha, "alpha"), counts=as_counts(counts, "counts")
+        alpha=as_positives(alpha, "alpha"), counts=as_counts(counts, "counts")
     )
     return alpha + counts
 

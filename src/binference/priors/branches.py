@@ -10,8 +10,6 @@ from scipy.special import xlogy
 
 from binference import conjugate
 from binference._types import Array, Seed
-from binference.conjugate.arguments import as_counts
-from binference.priors.base import as_points
 from binference.priors.dirichlet import BoundDirichlet, expected_log_shares, modal_shares, shares_or
 from binference.priors.intervals import Intervals
 from binference.priors.kernel import ConjugatePrior
@@ -196,7 +194,7 @@ class BoundTree(ConjugatePrior):
         return (ends[:, :1] <= place) & (place < ends[:, 1:])
 
     def _counts_below(self, counts: Any) -> Array:
-        return self.below.sum(as_points(as_counts(counts, "counts"), "counts", self.size))
+        return self.below.sum(self._as_counts(counts))
 
     def _updated(self, counts: Any) -> Array:
         return self._alpha + self._counts_below(counts)

@@ -164,7 +164,8 @@ class BoundDirichlet(ConjugatePrior):
 
     def posterior_mean(self, counts: Any, exposure: Array | None = None) -> Array:
         """Return the posterior mean of the fractions."""
-        return conjugate.dirichlet_predictive(self.alpha, counts)
+        alpha = self._updated(counts)
+        return alpha / alpha.sum(axis=-1, keepdims=True)
 
     def expected_logs(self, counts: Any, exposure: Array | None = None) -> Array:
         """Return the posterior mean of their logs."""
@@ -178,7 +179,7 @@ class BoundDirichlet(ConjugatePrior):
         return modal_shares(self._updated(counts), 1)
 
     def _updated(self, counts: Any) -> Array:
-        return conjugate.dirichlet_posterior(self.alpha, counts)
+        return self.alpha + self._as_counts(counts)
 
     def _log_density(self, value: Array) -> Array:
         return np.asarray(conjugate.dirichlet_log_pdf(self.alpha, value / value.sum(-1)[..., None]))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from binference._types import Array, Seed
+from binference.conjugate.arguments import as_counts
 from binference.priors.base import BoundPrior, Pullback
 from binference.priors.simplex import helmert, helmert_transpose, normalised, through_normalisation
 from binference.priors.sliding import WeakBranches
@@ -131,6 +132,12 @@ class ConjugatePrior(KernelPrior):
 
     @abstractmethod
     def _mode(self, counts: Any, exposure: Array | None) -> Array: ...
+
+    def _as_counts(self, counts: Any) -> Array:
+        array = as_counts(counts, "counts")
+        if array.shape[-1:] != (self.size,):
+            raise ValueError(f"counts must have shape (..., {self.size}), not {array.shape}.")
+        return array
 
     def posterior_sample(self, counts: Any, rng: Seed, exposure: Array | None = None) -> Array:
         """Draw one population for each vector of counts."""

@@ -108,7 +108,7 @@ class BoundGamma(ConjugatePrior):
         rate = self.rate + (1.0 if exposure is None else exposure)
         if not rate.all():
             raise ValueError("A prior with rate=0 is improper: give a positive rate to draw from.")
-        return conjugate.dirichlet_posterior(self.shape, counts), rate
+        return self.shape + self._as_counts(counts), rate
 
     def _log_density(self, value: Array) -> Array:
         powers = xlogy(self.shape - 1, value)
