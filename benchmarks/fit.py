@@ -12,6 +12,7 @@ import re
 import warnings
 from pathlib import Path
 from time import perf_counter
+from timeit import repeat
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from workloads import PROBLEMS, Problem, make
 
 import binference
 
+FLOOR_BLOCK = 2048  # rows; one product of all of them would be slower
 MAX_REPEATS = 5
 REPEAT_SECONDS = 10.0
 TARGET_ESS = {"survey": 1000, "cmd": 1000}
@@ -47,6 +49,18 @@ def fit(name: str, problem: Problem, defaults: bool, seed: int) -> Any:
     return binference.infer(likelihoods, prior, rng=seed, **options)
 
 
+def floors(rows: np.ndarray, n_chains: int) -> tuple[float, float]:
+    """Return the seconds of a plain gradient, and of the rows' product with all the chains."""
+    rates = np.full((n_chains, rows.shape[1]), 1 / rows.shape[1])
+
+    def product() -> None:
+        for start in range(0, len(rows), FLOOR_BLOCK):
+            rows[start : start + FLOOR_BLOCK] @ rates.T
+
+    calls = (lambda: (1 / (rows @ rates[0] + 1e-300)) @ rows), product
+    return tuple(min(repeat(call, number=1, repeat=3)) for call in calls)
+
+
 def measure(name: str, problem: Problem, defaults: bool, seed: int) -> dict[str, float]:
     """Time one fit, and find its peak memory beyond what was already held."""
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak of building the problem
@@ -54,8 +68,12 @@ def measure(name: str, problem: Problem, defaults: bool, seed: int) -> dict[str,
     result = fit(name, problem, defaults, seed)
     seconds, peak = perf_counter() - began, resident_bytes("VmHWM") - before
     ess = array_stats.ess(np.moveaxis(result.chains, -1, 0), method="bulk").min()
+    n_chains, n_draws = result.chains.shape[:2]
+    gradient, product = floors(problem.likelihood, n_chains)
     return {
         "seconds": seconds,
+        "gradients": seconds / gradient,
+        "products": seconds / (n_draws * product),
         "ess": float(ess),
         "ess_per_s": float(ess / seconds),
         "rhat": float(result.diagnostics["rhat"].max()),
@@ -81,7 +99,7 @@ def main() -> None:
         while len(runs) < MAX_REPEATS and sum(run["seconds"] for run in runs) < REPEAT_SECONDS:
             runs.append(measure(options.problem, problem, options.defaults, len(runs) + 1))
     line: dict[str, Any] = {key: max(run[key] for run in runs) for key in runs[0]}
-    for key in ("seconds", "ess", "ess_per_s"):
+    for key in ("seconds", "gradients", "products", "ess", "ess_per_s"):
         line[key] = np.median([run[key] for run in runs])
     line["shape"] = problem.likelihood.shape
     line["warnings"] = sorted({f"{item.category.__name__}: {item.message}" for item in caught})

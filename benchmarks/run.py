@@ -169,6 +169,11 @@ def row(measurements: Measurements, options: argparse.Namespace) -> list[str]:
         if default
         else "failed",
     ]
+    if name == "survey" and ours and default:
+        measurements.notes.append(
+            f"`survey` takes {figure(ours['products'])} times one matrix product for each kept "
+            f"draw, and its default fit the time of {figure(default['gradients'])} plain gradients."
+        )
     if options.yardstick:
         theirs = measurements.call("yardstick", options.yardstick, name).get("ess_per_s")
         cells += [figure(theirs), ratio(speed, theirs)]
