@@ -78,8 +78,8 @@ def test_a_trajectory_that_comes_full_circle_is_stopped(rng):
 
 
 def test_a_divergent_doubling_is_dropped(rng):
-    x = np.full((50, 2), 6.0)
-    state, record = glide(LogGammas(SHAPES), x, 30.0, rng)
+    x = np.full((50, 2), 12.0)
+    state, record = glide(LogGammas(SHAPES), x, 1.0, rng)
     assert record.diverged.all()
     assert_array_equal(state.x, x)
 

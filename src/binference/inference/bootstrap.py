@@ -17,7 +17,7 @@ from binference.optimize.objective import Objective, flat_start, to_logs
 from binference.optimize.sqp import full_curvature, newton, together
 from binference.results import PopulationResult
 from binference.results.independent import BootstrapResult
-from binference.rows.build import check_size
+from binference.rows.limits import check_size
 from binference.rows.replicates import Replicate, slopes
 from binference.rows.term import FixedRows
 from binference.samplers.registry import register
@@ -80,15 +80,14 @@ class Bootstrap(Approximation):
         profiled = fit.objective if fit.algorithm == "mix-SQP" else None
         with one_blas_thread():
             best = fit.solve(model.term, None).solution.rates
+            start = 0.999 * best + 0.001 * flat_start(model)
             if profiled is not None and model.term.plain:
-                fits = self._fit_batches(profiled, best, n_samples)
+                fits = self._fit_batches(profiled, start, n_samples)
             else:
-                start = 0.999 * best + 0.001 * flat_start(model)
                 fits = [fit.solve(self._replicate(), start) for _ in range(n_samples)]
         solutions, records, _ = zip(*fits, strict=True)
         gaps = np.array([solution.gap for solution in solutions])
-        info: dict[str, Any] = {"scheme": self.scheme, "estimator": fit.estimator}
-        info["space"] = fit.space
+        info = {"scheme": self.scheme, "estimator": fit.estimator, "space": fit.space}
         if failed := sum(not fit.converged(solution) for solution in solutions):
             info["failure"] = (
                 f"{failed} of {n_samples} replicates did not converge (largest KKT gap: "
@@ -107,10 +106,9 @@ class Bootstrap(Approximation):
         result._optimum = None if profiled is None else (profiled, best)
         return self._announced(result, check)
 
-    def _fit_batches(self, objective: Objective, best: Array, n_samples: int) -> list[Fit]:
+    def _fit_batches(self, objective: Objective, start: Array, n_samples: int) -> list[Fit]:
         """Fit replicates in step, so that one product of matrices gives all their slopes."""
         term, fit = self.model.term, self._map
-        start = 0.999 * best + 0.001 * flat_start(self.model)
         curvature = full_curvature(term, start)
         patience = 12 if term.cost > 1e5 else 1  # a curvature is dear beside a share of a batch
         width = max(1, _BATCH_NUMBERS // (len(term.rows) + term.size**2))

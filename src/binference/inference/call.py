@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import as_choice
+from binference._checks import as_choice, as_positive
 from binference._types import Seed
 from binference.bins import Basis, Bins
 from binference.errors import ConvergenceWarning, DiagnosticsError, warn
@@ -25,7 +25,6 @@ from binference.inference.point import MAP
 from binference.inference.recalibration import with_recalibration
 from binference.model import PopulationModel
 from binference.priors import PopulationPrior
-from binference.priors.base import as_positive
 from binference.results.checks import TARGET_ESS
 from binference.samplers import HMC, NUTS, Gibbs
 from binference.samplers.checkpoint import as_generator

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from binference._checks import as_choice
-from binference._types import Array
+from binference._checks import as_choice, as_positive
+from binference._types import Array, Seed
 from binference.inference.evidence import checked_evidence, improper_factors, loose_constant
 from binference.inference.same_data import difference
-from binference.priors.base import as_positive
 from binference.results import PopulationResult
 from binference.results.refit import TARGET_ERROR
 from binference.results.summary import Summary
@@ -42,6 +41,7 @@ def compare(
     *,
     target_error: float = TARGET_ERROR,
     assume_same_data: bool = False,
+    rng: Seed = None,
 ) -> Comparison:
     """Compare fits of the same objects under different priors or bins.
 
@@ -58,6 +58,8 @@ def compare(
     assume_same_data : bool
         Set it where the rows differ, or cannot be checked, and you know that each is the density
         of the same datum with the same constant factor: as for two sets of templates.
+    rng : int or numpy.random.Generator, optional
+        Pass one for new estimates of the evidences. By default they follow from the fits' seeds.
 
     Returns
     -------
@@ -88,7 +90,7 @@ def compare(
     for name, fit in others:
         if reason := difference(first.model, fit.model, assume_same_data):
             raise ValueError(f"{first_name!r} and {name!r} cannot be compared: {reason}.")
-    columns = {} if by == "loo" else _evidences(fits, target_error)
+    columns = {} if by == "loo" else _evidences(fits, target_error, rng)
     columns |= {} if by == "evidence" else _predictions(fits)
     order = np.argsort(-next(iter(columns.values())), kind="stable")
     names, notes = list(fits), []
@@ -121,7 +123,9 @@ def _named(results: Any) -> dict[str, PopulationResult]:
     return fits
 
 
-def _evidences(fits: dict[str, PopulationResult], target_error: float) -> dict[str, Array]:
+def _evidences(
+    fits: dict[str, PopulationResult], target_error: float, rng: Seed
+) -> dict[str, Array]:
     otherwise = 'by="loo" compares their predictions alone.'
     factors = [improper_factors(fit.model) for fit in fits.values()]
     if any(each != factors[0] for each in factors):
@@ -130,10 +134,10 @@ def _evidences(fits: dict[str, PopulationResult], target_error: float) -> dict[s
             f"The evidences cannot be compared. In {name!r}, {loose_constant(fits[name].model)}. "
             f"Or {otherwise}"
         )
-    found = []
+    found, rng = [], None if rng is None else np.random.default_rng(rng)
     for name, fit in fits.items():
         try:
-            found.append(checked_evidence(fit, target_error))
+            found.append(checked_evidence(fit, target_error, rng))
         except ValueError as error:
             raise ValueError(f"{name!r} cannot be compared. {error} Or {otherwise}") from None
     values, errors = np.array(found).T

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
+from binference._checks import as_positive
 from binference._threads import one_blas_thread
 from binference._types import Array, Seed
 from binference.conjugate.mixtures import weigh
@@ -15,7 +16,7 @@ from binference.errors import ConvergenceWarning, warn
 from binference.inference.bridge import Bridge, Estimate, evenly
 from binference.model import PopulationModel
 from binference.model.charts import TOTAL_EXPONENT
-from binference.priors.base import FixedPreview, as_positive
+from binference.priors.base import FixedPreview
 from binference.priors.simplex import log_sum
 from binference.results.pooled import PooledResult, component_models
 from binference.results.refit import LogEvidence
@@ -42,7 +43,7 @@ def log_evidence(result: Any, target_error: float, rng: Seed) -> LogEvidence:
     return checked_evidence(result, target_error, rng)
 
 
-def checked_evidence(result: Any, target_error: float, rng: Seed = None) -> LogEvidence:
+def checked_evidence(result: Any, target_error: float, rng: Seed) -> LogEvidence:
     """Return the evidence, with improper factors unnormalised, and warn if it is too rough."""
     generator = None if rng is None else np.random.default_rng(rng)
     found = estimate(result, target_error, generator)

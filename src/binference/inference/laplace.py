@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import ceil
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from binference._checks import as_count
+from binference._checks import as_count, as_positive
 from binference._threads import one_blas_thread
 from binference._types import Array, Seed
 from binference.convergence import psis, psis_threshold
 from binference.inference.engine import Approximation
 from binference.inference.proposal import Proposal, fit_proposal
+from binference.inference.whitened import CHUNK, chunked
 from binference.model import PopulationModel
 from binference.optimize.objective import flat_start
-from binference.priors.base import as_positive
 from binference.results import PopulationResult
 from binference.results.checks import TARGET_ESS
 from binference.results.independent import IndependentResult
-from binference.rows.build import check_size
+from binference.rows.limits import check_size
 from binference.samplers import joint
 from binference.samplers.registry import register
 from binference.samplers.target import Target
 
-_CHUNK = 128  # points per pass: wide enough for BLAS, narrow enough for the cache
 _MAX_NUMBERS = 15_000_000  # in the proposals that are made by default
 _MAX_PROPOSALS = 200_000
 _THIN = 0.1  # a concentration below which an empty bin is a mode of its own
@@ -147,7 +145,7 @@ class Laplace(Approximation):
         kept, copies = np.unique(self._resample(log_weights, n_exact), return_counts=True)
         x, log_weights = x[kept], np.log(copies)
         if not target.surrogate.exact:
-            errors = _chunked(target.error, target.coordinates.log_rates(x))
+            errors = _finite(chunked(target.error, target.coordinates.log_rates(x)))
             errors, second = psis(errors)
             log_weights += errors
             if second - (limit := psis_threshold(max(2, len(x)))) > k_hat - threshold:
@@ -169,10 +167,10 @@ class Laplace(Approximation):
         points, log_weights, wanted = [], np.zeros(0), self.n_proposals or 4 * n
         while (more := wanted - len(log_weights)) > 0:
             parts = [log_weights]
-            for done in range(0, more, _CHUNK):
-                x, density = proposal.draw(min(_CHUNK, more - done), self.df, self._rng)
+            for done in range(0, more, CHUNK):
+                x, density = proposal.draw(min(CHUNK, more - done), self.df, self._rng)
                 points.append(x)
-                parts.append(_chunked(target.value, x) - density)
+                parts.append(_finite(target.value(x)) - density)
             log_weights = np.concatenate(parts)
             weights = softmax(log_weights)
             if self.n_proposals is None and (shortfall := 2 * n * (weights @ weights)) > 1:
@@ -201,8 +199,5 @@ def _may_miss_modes(model: PopulationModel, log_rates: Array) -> bool:
     return bool((thin & claimed & ~filled).any())
 
 
-def _chunked(log_density: Callable[[Array], Array], points: Array) -> Array:
-    logs = np.concatenate(
-        [log_density(points[i : i + _CHUNK]) for i in range(0, len(points), _CHUNK)]
-    )
+def _finite(logs: Array) -> Array:
     return np.where(np.isfinite(logs), logs, -np.inf)

@@ -7,18 +7,17 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from binference._checks import as_choice, as_count, refuse
+from binference._checks import as_choice, as_count, as_positive, refuse
 from binference._threads import one_blas_thread
 from binference._types import Array, Seed
 from binference.errors import ConvergenceWarning, warn
 from binference.model import PopulationModel
 from binference.optimize.centre import find_centre
-from binference.optimize.em import plain_em, squarem
+from binference.optimize.em import accelerated_em, plain_em
 from binference.optimize.objective import Solution, flat_start, objective
 from binference.optimize.quasi_newton import lbfgs
 from binference.optimize.sqp import mix_sqp, suits
 from binference.priors import Dirichlet
-from binference.priors.base import as_positive
 from binference.priors.mixture import SEVERAL_MODES
 from binference.results import PointEstimate
 from binference.rows.term import FixedRows
@@ -137,7 +136,7 @@ class MAP:
         """Return the optimum for some rows, from positive rates."""
         if self.objective is None or self.algorithm == "L-BFGS":
             return self._solve_unconstrained(term, start)
-        solver = mix_sqp if self.algorithm == "mix-SQP" else squarem
+        solver = mix_sqp if self.algorithm == "mix-SQP" else accelerated_em
         start = flat_start(self.model) if start is None else start
         return Fit(solver(self.objective.on(term), start, self.tol, self.max_iter), {}, {})
 

@@ -15,7 +15,7 @@ import numpy as np
 from binference._types import Array
 from binference.model import PopulationModel
 from binference.model.coordinates import rates_of
-from binference.optimize.quadratic import bounded_step
+from binference.optimize.sqp import bounded_step
 from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.rates import BoundGamma
 from binference.priors.simplex import log_sum

@@ -8,19 +8,19 @@ import numpy as np
 from scipy.special import digamma
 
 from binference import conjugate
-from binference._checks import as_count
+from binference._checks import as_count, as_positive
 from binference._threads import one_blas_thread
 from binference._types import Array, Seed
 from binference.inference.engine import Approximation
 from binference.model import PopulationModel
 from binference.model.charts import TOTAL_EXPONENT
 from binference.model.coordinates import rates_of
+from binference.optimize.em import squarem
 from binference.optimize.objective import flat_start
-from binference.priors.base import as_positive
 from binference.priors.simplex import log_sum
 from binference.results import PopulationResult
 from binference.results.independent import IndependentResult
-from binference.rows.build import check_size
+from binference.rows.limits import check_size
 from binference.samplers.registry import register
 
 _CAVEAT = (
@@ -42,7 +42,8 @@ class VB(Approximation):
     model : PopulationModel
         Its prior must be conjugate.
     n_iter : int, optional
-        Make exactly this many updates from a flat population, converged or not.
+        Make exactly this many plain updates from a flat population, converged or not. By default
+        they are accelerated, as those of `EM` are, and go on until convergence.
     tol : float
         Stop once an update moves no count by more than this many standard deviations.
     max_iter : int
@@ -76,8 +77,7 @@ class VB(Approximation):
         self._fractions = self._prior.kind == "fractions"
         efficiency = model.layout.efficiency
         self._efficiency = efficiency / efficiency.max() if self._fractions else efficiency
-        gammas = [part.gamma for part in model.layout.backgrounds if part.fixed is None]
-        self._shapes, self._rates = np.reshape(gammas, (-1, 2)).T
+        self._shapes, self._rates = np.reshape(model.layout.gammas, (-1, 2)).T
 
     @classmethod
     def refusal(cls, model: PopulationModel) -> str | None:
@@ -91,11 +91,11 @@ class VB(Approximation):
         n_samples = as_count(2000 if n_samples is None else n_samples, "n_samples")
         check_size(n_samples * self.model.term.size)
         with one_blas_thread():
-            counts, complete, info = self._ascend()
-        info |= {"mean": self._prior.posterior_mean(complete, self._efficiency)}
+            counts, info = self._ascend()
+        info |= {"mean": self._prior.posterior_mean(counts[: self._size], self._efficiency)}
         result = IndependentResult(
             self.model,
-            self._draw(counts, complete, n_samples)[None],
+            self._draw(counts, n_samples)[None],
             method=self.method,
             approximate=True,
             info=info | {"approximation": _CAVEAT},
@@ -103,35 +103,46 @@ class VB(Approximation):
         )
         return self._announced(result, check)
 
-    def _ascend(self) -> tuple[Array, Array, dict[str, Any]]:
-        """Return the expected detected counts, and the population's counts with those missed."""
-        size, efficiency, rates = self._size, self._efficiency, flat_start(self.model)
-        mean, previous = rates[:size] / efficiency, rates + np.inf
-        for n_iter in range(1, 1 + (self.n_iter or self.max_iter)):
-            counts = rates * self.model.term.gradient(rates)
-            complete, found = counts[:size], counts[:size].sum()
-            if self._fractions:
-                complete = complete + found * mean * (1 - efficiency) / (mean @ efficiency)
-            state = np.append(complete, counts[size:])
-            if (
-                self.n_iter is None
-                and (abs(state - previous) <= self.tol * np.sqrt(1 + state)).all()
-            ):
-                return counts, complete, {"n_iter": n_iter}
-            mean, previous = self._prior.posterior_mean(complete, efficiency), state
-            logs = self._prior.expected_logs(complete, efficiency) + np.log(efficiency)
-            if self._fractions:
-                logs += digamma(found + TOTAL_EXPONENT) - np.log(mean @ efficiency)
-            others = digamma(self._shapes + counts[size:]) - np.log1p(self._rates)
-            rates = rates_of(np.append(logs, others))
-        failure = {"failure": f"VB did not converge in {n_iter} updates. Raise max_iter."}
-        return counts, complete, {"n_iter": n_iter} | ({} if self.n_iter else failure)
+    def _ascend(self) -> tuple[Array, dict[str, Any]]:
+        """Return the `_counts` of the fit, and the record of the climb."""
+        rates = flat_start(self.model)
+        counts = self._counts(rates, rates[: self._size] / self._efficiency)
+        if self.n_iter is not None:
+            for _ in range(self.n_iter - 1):
+                counts = self._update(counts)[0]
+            return counts, {"n_iter": self.n_iter}
+        counts, gap, n_iter = squarem(self._update, counts, self.tol, self.max_iter)
+        failure = {"failure": f"VB did not converge in {n_iter} iterations. Raise max_iter."}
+        return counts, {"n_iter": n_iter} | ({} if gap <= self.tol else failure)
 
-    def _draw(self, counts: Array, complete: Array, n: int) -> Array:
+    def _counts(self, rates: Array, mean: Array) -> Array:
+        """Return the expected objects in each component, in all those, and in each background.
+
+        Under a prior on fractions the first include those that the selection missed, from the
+        population `mean`. Their total does not.
+        """
+        counts, efficiency = rates * self.model.term.gradient(rates), self._efficiency
+        own, found = counts[: self._size], counts[: self._size].sum()
+        if self._fractions:
+            own = own + found * mean * (1 - efficiency) / (mean @ efficiency)
+        return np.concatenate([own, [found], counts[self._size :]])
+
+    def _update(self, counts: Array) -> tuple[Array, float]:
+        """Return the next `_counts`, and their largest move in standard deviations."""
+        own, totals, efficiency = counts[: self._size], counts[self._size :], self._efficiency
+        mean = self._prior.posterior_mean(own, efficiency)
+        logs = self._prior.expected_logs(own, efficiency) + np.log(efficiency)
+        if self._fractions:
+            logs += digamma(totals[0] + TOTAL_EXPONENT) - np.log(mean @ efficiency)
+        others = digamma(self._shapes + totals[1:]) - np.log1p(self._rates)
+        moved = self._counts(rates_of(np.append(logs, others)), mean)
+        return moved, float(np.max(np.abs(moved - counts) / np.sqrt(1 + moved)))
+
+    def _draw(self, counts: Array, n: int) -> Array:
         rng, size = self._rng, self._size
-        logs = self._prior.posterior_logs(np.tile(complete, (n, 1)), rng, self._efficiency)
+        logs = self._prior.posterior_logs(np.tile(counts[:size], (n, 1)), rng, self._efficiency)
         logs += np.log(self._efficiency)
-        shapes = np.append(counts[:size].sum() + TOTAL_EXPONENT, self._shapes + counts[size:])
+        shapes = np.append(TOTAL_EXPONENT, self._shapes) + counts[size:]
         gammas = conjugate.log_gamma_draws(np.tile(shapes, (n, 1)), rng=rng)
         if self._fractions:
             logs += gammas[:, :1] - log_sum(logs)

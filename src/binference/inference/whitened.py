@@ -11,7 +11,7 @@ from binference._types import Array
 from binference.model import squares
 from binference.samplers.target import Target
 
-_CHUNK = 256  # points per evaluation: wide enough for BLAS, narrow enough for the cache
+CHUNK = 256  # points per evaluation: wide enough for BLAS, narrow enough for the cache
 _MAX_SKEW = 0.8  # below one, so that the map keeps rising
 
 
@@ -52,7 +52,7 @@ class Whitened:
     def fitted(cls, target: Target, draws: Array) -> Whitened:
         """Return the better fit: removing skewness suits many small counts, but bends ridges."""
         forces = np.nan_to_num(chunked(target.force, draws))
-        probes = draws[:: 1 + len(draws) // _CHUNK]
+        probes = draws[:: 1 + len(draws) // CHUNK]
         fits = [cls(target, draws, forces, skewed) for skewed in (False, True)]
         return min(fits, key=lambda fit: fit.excess(fit.fold(probes)).std())
 
@@ -128,4 +128,4 @@ def _gaussian(x: Array, forces: Array, guess: Array) -> tuple[Array, Array]:
 
 def chunked(function: Callable[[Array], Array], x: Array) -> Array:
     """Apply a batched function to the rows of `x`, a few at a time."""
-    return np.concatenate([function(x[i : i + _CHUNK]) for i in range(0, len(x), _CHUNK)])
+    return np.concatenate([function(x[i : i + CHUNK]) for i in range(0, len(x), CHUNK)])

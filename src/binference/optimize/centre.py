@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from binference._types import Array
 from binference.model import squares
-from binference.model.blocks import BARRIER, Block
-from binference.priors.base import slices
+from binference.model.blocks import Block
+from binference.priors.base import BARRIER, slices
 from binference.rows.term import Expansion, FixedRows
 
-_MAX_STEPS = 60
+_MAX_STEPS, _CHEAP_STEPS = 60, 6
 
 
 def find_centre(term: FixedRows, blocks: Sequence[Block]) -> tuple[Expansion, Array]:
@@ -27,15 +27,17 @@ def find_centre(term: FixedRows, blocks: Sequence[Block]) -> tuple[Expansion, Ar
         The posterior precision of the log rates there.
     """
     if term.found is None or term.found[0] is not blocks:
-        term.found = blocks, _climb(term, blocks)
+        term.found = blocks, _climb(term.expand, blocks, _start(term, blocks), _MAX_STEPS)[1:]
     return term.found[1]
 
 
-def _climb(term: FixedRows, blocks: Sequence[Block]) -> tuple[Expansion, Array]:
-    rates = _start(term, blocks)
+def _climb(
+    expand: Callable[[Array], Expansion], blocks: Sequence[Block], rates: Array, max_steps: int
+) -> tuple[Array, Expansion, Array]:
+    """Return the point to go on from, and the last expansion with its precision."""
     previous = None
-    for _ in range(_MAX_STEPS):
-        centre = term.expand(rates)
+    for _ in range(max_steps):
+        centre = expand(rates)
         pull, prior = _pull(blocks, rates)
         data = squares.scaled(centre.curvature, rates)
         precision = data + squares.like(prior, data)
@@ -53,18 +55,27 @@ def _climb(term: FixedRows, blocks: Sequence[Block]) -> tuple[Expansion, Array]:
             damping += rates * centre.slope - data
         root = squares.inverse_root(precision + squares.like(damping, data))
         step = squares.times(squares.times(ascent, root.T), root)
-        if ascent @ step < 1:
-            break
+        arrived = ascent @ step < 1
         step *= 0.9 / max(0.9, -step.min())
         rates, previous = rates * (1 + step), (rates, ascent @ step)
-    return centre, precision
+        if arrived:
+            break
+    return rates, centre, precision
 
 
 def _start(term: FixedRows, blocks: Sequence[Block]) -> Array:
     enough = max(5000, 100 * term.size)
-    if len(term.rows) > 3 * enough:
-        return find_centre(term.thinned(max(enough, len(term.rows) // 12)), blocks)[0].rates
-    return rough_centre(term, blocks)
+    if len(term.rows) <= 3 * enough:
+        return rough_centre(term, blocks)
+    few = term.thinned(max(enough, len(term.rows) // 12))
+
+    def expand(rates: Array) -> Expansion:
+        return few.expand(rates)._replace(slope=term.gradient(rates))
+
+    # A curvature costs several slopes, unless reading the rows is the cost. The subsample's is good
+    # enough to steer by.
+    rates = find_centre(few, blocks)[0].rates
+    return rates if term.rows.lazy else _climb(expand, blocks, rates, _CHEAP_STEPS)[0]
 
 
 def rough_centre(term: FixedRows, blocks: Sequence[Block]) -> Array:

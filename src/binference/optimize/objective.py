@@ -8,7 +8,7 @@ maximum has ``gain <= cost`` everywhere, with equality wherever the rate is posi
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -53,11 +53,7 @@ class Objective:
     sums: Array
     degrees: Array
     has_total: bool
-
-    @property
-    def separable(self) -> bool:
-        """Whether the fields describe the whole prior, as Newton's method needs."""
-        return True
+    separable: ClassVar[bool] = True  # whether these describe the whole prior, as mix-SQP needs
 
     @property
     def total(self) -> float:
@@ -112,10 +108,7 @@ class _ConjugateObjective(Objective):
     prior: Any
     efficiency: Array  # at most one
     unconstrained: bool
-
-    @property
-    def separable(self) -> bool:
-        return False
+    separable = False
 
     def balance(self, rates: Array, slope: Array) -> tuple[Array, Array]:
         gain, cost = super().balance(rates, slope)

@@ -8,7 +8,7 @@ from binference._types import Array
 from binference.model import PopulationModel, squares
 from binference.rows.term import DENSE_LIMIT
 
-_ROUND = 100
+_LONGEST_ROUND = 100
 _DIFFERENCE = 1e-5
 
 
@@ -16,11 +16,13 @@ def lbfgs(model: PopulationModel, x: Array, tol: float, max_iter: int) -> tuple[
     """Return the mode, its largest gradient per object, and the iterations taken.
 
     Counts differ by orders of magnitude between bins, so each round of iterations runs in
-    coordinates that are whitened by the curvature at its start.
+    coordinates that are whitened by the curvature at its start. A round costs about as much as
+    that curvature.
     """
     n_iter, gap = 0, gradient_gap(model, x)
+    length = min(_LONGEST_ROUND, 8 + len(x) // 5)
     while gap > tol and n_iter < max_iter:
-        x, taken = _round(model, x, min(_ROUND, max_iter - n_iter))
+        x, taken = _round(model, x, tol, min(length, max_iter - n_iter))
         n_iter, gap = n_iter + taken, gradient_gap(model, x)
         if not taken:
             break
@@ -33,7 +35,7 @@ def gradient_gap(model: PopulationModel, x: Array) -> float:
     return float(np.abs(gradient).max(initial=0) / max(1, model.term.total))
 
 
-def _round(model: PopulationModel, origin: Array, max_iter: int) -> tuple[Array, int]:
+def _round(model: PopulationModel, origin: Array, tol: float, max_iter: int) -> tuple[Array, int]:
     from scipy.optimize import minimize
 
     root = _whitening(model, origin)
@@ -42,7 +44,9 @@ def _round(model: PopulationModel, origin: Array, max_iter: int) -> tuple[Array,
         value, gradient = model.log_density_unconstrained_and_grad(origin + squares.times(z, root))
         return -np.maximum(value, -1e30), -squares.times(gradient, root.T)
 
-    options = {"maxiter": max_iter, "maxcor": 30, "ftol": 1e-16, "gtol": 1e-9}
+    # Whitening divides a gradient by up to the square root of the number of objects.
+    enough = 0.1 * tol * np.sqrt(max(1, model.term.total))
+    options = {"maxiter": max_iter, "maxcor": 30, "ftol": 1e-16, "gtol": enough}
     found = minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", options=options)
     x = origin + squares.times(found.x, root)
     if found.nit == max_iter:

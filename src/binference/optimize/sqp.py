@@ -11,10 +11,10 @@ from collections.abc import Callable, Generator
 from typing import TypeAlias
 
 import numpy as np
+from scipy import linalg
 
 from binference._types import Array
 from binference.optimize.objective import TINY, Objective, Solution
-from binference.optimize.quadratic import bounded_step
 from binference.rows.term import DENSE_LIMIT, FixedRows
 
 Climb: TypeAlias = Generator[Array, Array, Solution]
@@ -22,6 +22,8 @@ Climb: TypeAlias = Generator[Array, Array, Solution]
 _MAX_SIZE = 3000
 _EM_STEPS = 4
 _PROGRESS = 0.3  # the factor by which the gap must fall for the curvature to be kept
+_RIDGE = 1e-11  # relative to the diagonal; columns may be linearly dependent
+_MAX_PIVOTS = 12
 
 
 def suits(objective: Objective) -> bool:
@@ -60,9 +62,8 @@ def together(climbs: list[Climb], slopes: Callable[[Array, list[int]], Array]) -
     solutions = {}
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         while which := list(points):
-            for index, slope in zip(
-                which, slopes(np.array([*points.values()]), which), strict=True
-            ):
+            found = slopes(np.array([*points.values()]), which)
+            for index, slope in zip(which, found, strict=True):
                 try:
                     points[index] = climbs[index].send(slope)
                 except StopIteration as end:
@@ -97,9 +98,9 @@ def newton(
         if gap <= tol or n_iter == max_iter:
             break
         best, waited = (gap, 0) if gap < _PROGRESS * best else (best, waited + 1)
-        fresh = curvature is None or waited >= patience
-        if fresh or curvature is None:
-            curvature, best, waited = full_curvature(objective.term, rates), gap, 0
+        fresh = False
+        if curvature is None or waited >= patience:
+            curvature, best, waited, fresh = full_curvature(objective.term, rates), gap, 0, True
         moved = yield from _advance(objective, rates, slope, curvature)
         if moved is not None:
             curvature = _updated(curvature, moved[0] - rates, slope - moved[1])
@@ -137,6 +138,37 @@ def _advance(
             return point, slope
         length *= max(0.5, promised / (promised - remaining)) if remaining > -np.inf else 0.75
     return None
+
+
+def bounded_step(curvature: Array, ascent: Array, rates: Array) -> Array:
+    """Maximise ``ascent . d - d . curvature . d / 2`` subject to ``rates + d >= 0``.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the curvature is not positive semi-definite.
+    """
+    scale = np.sqrt(np.abs(np.diagonal(curvature)))
+    matrix = curvature / scale / scale[:, None] + _RIDGE * np.eye(len(scale))
+    origin = rates * scale
+    target = ascent / scale + matrix @ origin
+    free = (rates > 0) | (ascent > 0)
+    # Swapping all wrong guesses at once ends in a few rounds, or else tends to cycle.
+    for _ in range(_MAX_PIVOTS):
+        point = np.zeros(len(rates))
+        if free.any():
+            _, point[free], failed = linalg.lapack.dposv(matrix[free][:, free], target[free])
+            if failed:
+                raise np.linalg.LinAlgError("The curvature is indefinite.")
+        wrong = np.where(free, point < 0, target > matrix @ point)
+        if not wrong.any():
+            return point / scale - rates
+        free ^= wrong
+    from scipy.optimize import nnls
+
+    lower = np.linalg.cholesky(matrix)
+    wanted = linalg.solve_triangular(lower, target, lower=True)
+    return nnls(lower.T, wanted, maxiter=100 * len(rates))[0] / scale - rates
 
 
 def _updated(curvature: Array, step: Array, change: Array) -> Array:

@@ -27,8 +27,7 @@ class RatesGivenCounts:
 
     def __init__(self, model: PopulationModel) -> None:
         self.prior, self._size = cast(ConjugatePrior, model.bound_prior), model.layout.size
-        free = [part.gamma for part in model.layout.backgrounds if part.fixed is None]
-        self._shape, self._rate = np.reshape(free, (-1, 2)).T
+        self._shape, self._rate = np.reshape(model.layout.gammas, (-1, 2)).T
 
     def __call__(
         self, log_rates: Array, counts: Array, efficiency: Array, rng: np.random.Generator

@@ -14,6 +14,7 @@ from binference.convergence import ess
 from binference.inputs.objects import as_positions
 from binference.model import PopulationModel
 from binference.results.checks import TARGET_ESS
+from binference.samplers import joint
 from binference.samplers.driver import MAX_STORED
 from binference.samplers.progress import count
 from binference.samplers.sampler import MANY_BINS, Draw, Sampler
@@ -104,7 +105,7 @@ class Gibbs(Sampler):
         if not model.term.plain:
             return "the correction for few samples per object is not conjugate"
         if model.cut:
-            return "its selection on the measurement is uncertain, which takes samplers.Cut(model)"
+            return joint.refusal(model)
         if model.inputs is not None and model.inputs.systematics:
             return "systematic variations are not conjugate"
         return None

@@ -23,6 +23,7 @@ from binference.samplers.dynamics import (
     State,
     Transition,
     Tuning,
+    drift_and_kick,
     jittered,
     metropolis,
 )
@@ -31,6 +32,7 @@ from binference.samplers.surrogate import SurrogateSampler
 _USUAL_DEPTH, _GREATEST_DEPTH = 10, 15
 _SUBTREE_NUMBERS = 1 << 21  # the positions held at once; wider subtrees go a few chains at a time
 _VALUE_BATCH = 256
+_DURATION = 1.5 * np.pi  # of a tree on a Gaussian, which turns back after pi; it prices a draw
 
 
 class NUTS(SurrogateSampler):
@@ -107,7 +109,8 @@ class NUTS(SurrogateSampler):
                     f'{len(covariance)}. Use metric="auto".'
                 )
             covariance = np.diag(covariance)
-        return replace(moves, tuning=moves.tuning._replace(metric=Metric(covariance))), x
+        tuning = moves.tuning._replace(metric=Metric(covariance), duration=_DURATION)
+        return replace(moves, tuning=tuning), x
 
     def _transition(self) -> Transition:
         return partial(_glide, max_depth=self.max_depth, per_chain=self.model.held is not None)
@@ -175,7 +178,9 @@ class _Tree:
         self._per_chain = per_chain
         self._density, self._metric, n_chains = density, tuning.metric, len(state.x)
         momentum, kinetic = tuning.metric.momentum(state.x.shape, rng)
-        self._steps = jittered(tuning.step, n_chains, rng)
+        # All chains wait for the one with the smallest step, so after warm-up they share a step.
+        steps = jittered(tuning.step, 1 if tuning.final else n_chains, rng)
+        self._steps = np.resize(steps, n_chains)
         self._total = np.stack([momentum, tuning.metric.velocity(momentum)])
         self._x, self._force = np.stack([state.x] * 2), np.stack([state.force] * 2)
         self._motion = np.stack([self._total] * 2, axis=1)
@@ -268,14 +273,14 @@ def _leapfrog(
 ) -> Array:
     """Return the position, momentum and force after each step, from those at `edge`."""
     x, momentum, force = edge
-    steps = np.repeat(steps[:, None], x.shape[1], axis=1)
+    drift, kick = (part[:, None].repeat(x.shape[1], axis=1) for part in drift_and_kick(steps))
     xs, halfway, forces = leaves = np.empty((3, n_steps, *x.shape))
-    momentum = momentum + 0.5 * steps * force
+    momentum = momentum + 0.5 * kick * force
     for leaf in range(n_steps):
-        x = x + steps * metric.velocity(momentum)
+        x = x + drift * metric.drift(momentum)
         xs[leaf], halfway[leaf], forces[leaf] = x, momentum, density.force(x)
-        momentum += steps * forces[leaf]
-    halfway += 0.5 * steps * forces
+        momentum += kick * forces[leaf]
+    halfway += 0.5 * kick * forces
     return leaves
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from binference._checks import as_float
 from binference._types import Array
 from binference.bins import Basis, Bins
-from binference.inference.corrections.probe import Probe
+from binference.inference.corrections.probe import Probe, on_measurement
 from binference.inputs import Likelihoods
 from binference.inputs.amendments import Recipe, guard_cells, guard_columns, outer_source
 from binference.inputs.tables.masked import masked_cells
@@ -79,8 +79,7 @@ def read_bounds(bounds: Any, bins: Bins) -> Array | None:
 
 def guarded(probe: Probe, limits: Array | None) -> Probe:
     """Return the probe with guard cells wherever they clearly raise the likelihood."""
-    data = probe.data
-    factor = None if data.selection is None else data.selection.factors.get("on_measurement")
+    data, factor = probe.data, on_measurement(probe.data)
     # Beyond a tabulated selection on the measurement, certain detection gives the least gain.
     unknown = factor is not None and not callable(factor.values)
     if limits is None or outer_source(data) is None or not data.bins.ordered:

@@ -13,6 +13,7 @@ from binference.bins import Bins
 from binference.inference.point import MAP
 from binference.inputs import Likelihoods
 from binference.inputs.amendments import Recipe, amend
+from binference.inputs.selection import Factor
 from binference.model import PopulationModel, squares
 from binference.optimize.centre import find_centre
 from binference.results.point import FittedPoint
@@ -50,19 +51,15 @@ class Probe:
             self._amended[key] = self.of(amend(self.data, recipe))
         return self._amended[key]
 
-    @cached_property
-    def _found(self) -> tuple[Expansion, Array]:
-        return find_centre(self.model.term, self.model.blocks)
-
     @property
     def centre(self) -> Expansion:
         """The detected rates at the centre, with the likelihood's slope and curvature."""
-        return self._found[0]
+        return find_centre(self.model.term, self.model.blocks)[0]
 
     @property
     def precision(self) -> Array:
         """The posterior precision of the log rates there."""
-        return self._found[1]
+        return find_centre(self.model.term, self.model.blocks)[1]
 
     @cached_property
     def root(self) -> Array:
@@ -151,6 +148,11 @@ def watched(bins: Bins, fractions: Array) -> Array:
 def worst_bins(bins: Bins, shift: Array) -> str:
     """Name the bins that move most."""
     return "; ".join(bins.describe(k) for k in np.argsort(-shift[: bins.K])[:SHOWN])
+
+
+def on_measurement(data: Likelihoods) -> Factor | None:
+    """Return the part of the selection that acts on the measurement, if there is one."""
+    return None if data.selection is None else data.selection.factors.get("on_measurement")
 
 
 def pilot(data: Likelihoods, size: int) -> Likelihoods:

@@ -6,7 +6,8 @@ import numpy as np
 
 from binference._types import Array
 from binference.bins import Bins
-from binference.inference.corrections.probe import Probe, pilot, watched
+from binference.inference.corrections.probe import Probe, on_measurement, pilot, watched
+from binference.inputs import Likelihoods
 from binference.inputs.amendments import Recipe
 from binference.model import squares
 from binference.rows.term import DENSE_LIMIT
@@ -82,17 +83,24 @@ def _is_squeezed(linear: Probe, flat: Probe) -> bool:
 
 
 def _finer(probe: Probe, order: int, resolution: int) -> Probe | None:
-    bins = probe.data.bins
-    if resolution > _FINEST or (resolution > 1 and bins.K * resolution**bins.ndim > _MOST_CELLS):
+    if resolution > 1 and not _can_split(probe.data, resolution):
         return None
-    spacing = getattr(probe.data.source, "spacing", 0)
-    if resolution > 1 and bins.volumes.max() < 0.99 * resolution * spacing:
-        return None  # tabulated input holds no detail below its own grid
     try:
         finer = probe.amended({"order": order, "resolution": resolution})
     except ValueError:
         return None  # the prior or another input exists on the bins alone
     return finer if finer.model.term.size <= DENSE_LIMIT else None
+
+
+def _can_split(data: Likelihoods, parts: int) -> bool:
+    """Say whether each bin may be divided into so many parts along each axis."""
+    bins, factor = data.bins, on_measurement(data)
+    if parts > _FINEST or bins.K * parts**bins.ndim > _MOST_CELLS:
+        return False
+    if factor is not None and factor.injected is not None:
+        return False  # the parts beside each edge would chase the injections' noise from bin to bin
+    # Tabulated input holds no detail below its own grid.
+    return bool(bins.volumes.max() >= 0.99 * parts * getattr(data.source, "spacing", 0))
 
 
 def _lead(one: Probe, other: Probe) -> float:

@@ -76,9 +76,8 @@ def _account(plain: Probe, probe: Probe) -> list[str]:
             + (f"{data.basis.resolution} parts of each." if data.basis.resolution > 1 else "each.")
         )
     if data.amendments.keys() & {"few_samples", "tilt"}:
-        partly = ", to first order and on the scales that they resolve" * (
-            "tilt" in data.amendments
-        )
+        tilted = "tilt" in data.amendments
+        partly = ", to first order and on the scales that they resolve" if tilted else ""
         sentences.append(f"The noise of each object's few samples was corrected for{partly}.")
     moved = (plain.shift(probe.fractions - plain.fractions)).max()
     return [*sentences, f"This moved the population by up to {moved:.1f} standard deviations."]
