@@ -12,10 +12,9 @@ from scipy.special import gammaln, logsumexp, ndtr, softmax
 from binference import Bins, Likelihoods, Selection
 from binference.convergence import mcse
 from binference.mixtures import MFM, Family, Normal, Poisson, Telescoping
-from binference.mixtures.family import accepted
-from binference.mixtures.moves import select
 from binference.mixtures.observations import Exact
 from binference.mixtures.state import Clusters, Mixtures
+from binference.samplers.dynamics import choose, metropolis
 
 slow = pytest.mark.slow
 COUNT = stats.poisson(2, loc=1)
@@ -356,7 +355,7 @@ def test_each_move_alone_keeps_the_prior(move, ndim, weights, rng):
         )
         for _ in range(25):
             trial, log_ratio = getattr(moves, move)(now, rng)
-            now = select(accepted(log_ratio, rng), trial, now)
+            now = choose(metropolis(log_ratio, rng), trial, now)
         change = summaries(now) - summaries(start)
     assert np.mean(change[1, counts > 1] != 0) > 0.5
     assert (np.abs(change.mean(axis=1)) <= limit(36) * change.std(axis=1) / np.sqrt(n)).all()

@@ -27,7 +27,6 @@ from binference.mixtures import (
     sampler,
 )
 from binference.mixtures.normal import pack
-from binference.mixtures.relabel import matching
 
 VALUES = np.random.default_rng(1).normal([[0], [10]], [[1], [0.5]], (2, 20)).ravel()[:32]
 GROUP = np.arange(32) // 20
@@ -80,7 +79,7 @@ def test_no_single_move_improves_the_partition(seed):
 def test_labels_are_matched_where_the_means_overlap(rng):
     features = rng.normal([[0, 1], [0.1, 9]], 1, (200, 2, 2))
     shuffled = rng.permuted(np.tile([0, 1], (200, 1)), axis=1)
-    order = matching(np.take_along_axis(features, shuffled[..., None], axis=1), 0)
+    order = partitions.matching(np.take_along_axis(features, shuffled[..., None], axis=1), 0)
     assert len(np.unique(np.take_along_axis(shuffled, order, axis=1), axis=0)) == 1
 
 

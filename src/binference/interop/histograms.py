@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from binference._checks import as_positive
 from binference._optional import require
 from binference._types import Array
 from binference.bins import Bins
@@ -14,7 +15,6 @@ from binference.inputs import Background, Likelihoods, Response
 from binference.inputs.background import FREE, BinnedBackground, _group_starts
 from binference.inputs.binned.tallies import refuse_bins
 from binference.interop.uhi import Contents, Grid, read, split
-from binference.priors.base import as_positive
 from binference.rows.limits import check_size
 
 _ROUNDING = 1e-4  # the relative error of sums that ROOT accumulated in single precision

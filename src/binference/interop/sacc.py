@@ -67,7 +67,7 @@ def to_sacc(
         root = _cholesky((densities @ (z * np.diff(edges))).T)
         model = sacc.NZShiftUncertainty(own, names, np.zeros(len(names)), root)
     else:
-        model = sacc.NZLinearUncertainty(own, names, _modes(read, resolution))
+        model = sacc.NZLinearUncertainty(own, names, _modes(read, densities))
     for tracer, label, nz in zip(names, read.labels, densities.mean(axis=1), strict=True):
         metadata = {"LABEL": header_text(label)}
         data.add_tracer("NZ", tracer, z, nz, quantity=quantity, metadata=metadata)
@@ -86,9 +86,9 @@ def _cholesky(values: Array) -> Array:
     return upper.T * np.where(upper.diagonal() < 0, -1, 1)
 
 
-def _modes(read: Tomography, resolution: int | None) -> Array:
-    """Return a square root of the covariance of the densities, with the largest modes first."""
-    coarse, fine = (_offsets(np.hstack(list(read.padded(r)[1]))) for r in (read.detail, resolution))
+def _modes(read: Tomography, densities: Array) -> Array:
+    """Return a square root of the covariance of the `densities`, with the largest modes first."""
+    coarse, fine = (_offsets(np.hstack(list(d))) for d in (read.padded(read.detail)[1], densities))
     left, sizes, _ = np.linalg.svd(coarse, full_matrices=False)
     modes = fine.T @ left[:, sizes > 1e-10 * sizes[0]]
     # SACC counts parameters per tracer, and reads one column back as a diagonal.

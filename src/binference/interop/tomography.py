@@ -75,11 +75,11 @@ class Tomography:
         parts = default if resolution is None else as_count(resolution, "resolution")
         edges = Basis(self.bins, resolution=parts).cells.edges[0]
         fractions = (self.counts / self.totals[..., None])[..., None]
-        masses = np.array(
-            [f * _split(s, parts) for f, s in zip(fractions, self.shapes, strict=True)]
-        )
-        rows = self.bins.unflatten(masses.swapaxes(2, 3), 0.0).swapaxes(2, 3)
-        densities = rows.reshape(*self.totals.shape, -1) / np.abs(np.diff(edges))
+        densities = np.zeros((*self.totals.shape, self.bins.shape[0], parts))
+        for rows, own, shapes in zip(densities, fractions, self.shapes, strict=True):
+            rows[:, self.bins.axis_index[0]] = own * _split(shapes, parts)
+        densities = densities.reshape(*self.totals.shape, -1)
+        densities /= np.abs(np.diff(edges))
         return (edges, densities) if edges[0] < edges[-1] else (edges[::-1], densities[..., ::-1])
 
     def padded(self, resolution: int | None) -> tuple[Array, Array]:

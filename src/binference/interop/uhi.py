@@ -15,7 +15,7 @@ from binference._types import Array
 from binference.bins import Bins
 from binference.bins.edges import span_text
 from binference.inputs.binned.counts import WHOLE
-from binference.results.units import _among as among
+from binference.results.units import among_edges
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Grid:
         if None not in own.names and len(set(own.names)) > 1 and set(own.names) == set(bins.names):
             order = match_labels(own.names, bins.names, name)
         edges = [own.edges[a] for a in order] if own.ordered else []
-        if len(edges) != len(bins.edges) or not all(map(among, bins.edges, edges)):
+        if len(edges) != len(bins.edges) or not all(map(among_edges, bins.edges, edges)):
             raise ValueError(
                 f"{name} has {own!r}, which cannot be merged into {bins!r}. Fill it on the same "
                 "edges, or on finer ones that include them."

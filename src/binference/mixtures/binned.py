@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from binference._types import Array
 from binference.inputs import Likelihoods
 from binference.mixtures.domain import Domain
-from binference.mixtures.family import Family, metropolis
+from binference.mixtures.family import Family, random_walk
 from binference.mixtures.observations import Observations
-from binference.mixtures.state import Clusters, Mixtures, Stack, choose, normalised
+from binference.mixtures.state import Clusters, Mixtures, Stack
 from binference.model.layout import Layout
 from binference.rows import labels, passes
+from binference.rows.thinning import search
 
 _FLOOR = 1e-290  # of a cell's mass, so that every row has somewhere to lie
 
@@ -67,7 +69,7 @@ class Binned(Observations):
             return np.einsum("tk,tk->t", counts, self.domain.log_shares(self.family, parameters))
 
         old, hyper, sizes = mixtures.parameters[live][filled], mixtures.hyper[chain], counts.sum(1)
-        parameters = metropolis(self.family, old, hyper, log_likelihood, sizes, rng)
+        parameters = random_walk(self.family, old, hyper, log_likelihood, sizes, rng)
         return Clusters(chain, parameters, sizes, detected[filled].sum(axis=1))
 
     def labels(self, mixtures: Mixtures, rng: np.random.Generator) -> Array:
@@ -76,7 +78,7 @@ class Binned(Observations):
         pieces = self.rows.stack(labels.draw, self._on_pieces(masses), _entropy(rng))
         places = np.cumsum(live).reshape(live.shape) - 1
         chains = zip(places, shares, self._cell[pieces.T], strict=True)
-        return np.array([place[choose(share[cells], rng)] for place, share, cells in chains])
+        return np.array([place[search(share[cells], rng)] for place, share, cells in chains])
 
     def positions(self, n: int, rng: np.random.Generator) -> Array:
         """Return points from the stacked likelihoods."""
@@ -96,7 +98,7 @@ class Binned(Observations):
         logs = np.zeros((*live.shape, len(self._efficiency)))
         logs[live] = self.domain.log_shares(self.family, mixtures.parameters[live])
         logs += mixtures.log_weights[..., None]
-        return np.exp(logs).sum(axis=1), np.exp(normalised(logs.mT))
+        return np.exp(logs).sum(axis=1), np.exp(log_softmax(logs.mT, axis=-1))
 
     def _on_pieces(self, masses: Array) -> Array:
         return np.maximum(masses, _FLOOR).take(self._cell, axis=1) * self._tilt

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from binference._checks import as_positive
 from binference._types import Seed
 from binference.errors import DiagnosticsError
 from binference.mixtures.prior import MFM
 from binference.mixtures.result import MixtureResult
 from binference.mixtures.sampler import Telescoping
-from binference.priors.base import as_positive
 from binference.results.checks import TARGET_ESS
 
 
@@ -21,6 +21,7 @@ def infer_mixture(
     selection: Any = None,
     selection_mode: str | None = None,
     fix_inputs: bool = False,
+    n_samples: int | None = None,
     target_ess: float = TARGET_ESS,
     max_samples: int | None = None,
     rng: Seed = None,
@@ -30,8 +31,8 @@ def infer_mixture(
 ) -> MixtureResult:
     """Infer a population as a mixture, with the number of its components unknown.
 
-    It samples until R-hat is at most 1.01, and the bulk and tail ESS reach `target_ess`, in the
-    numbers of clusters and of components, the log-likelihood and the concentration.
+    By default it samples until R-hat is at most 1.01, and the bulk and tail ESS reach `target_ess`,
+    in the numbers of clusters and of components, the log-likelihood and the concentration.
 
     Parameters
     ----------
@@ -47,6 +48,8 @@ def infer_mixture(
         detection at each true value, and is nowhere below 0.001.
     fix_inputs : bool
         Whether to take injections or a tallied response as exact. Otherwise they are refused.
+    n_samples : int, optional
+        Take exactly this many draws in each chain. Failed checks are then only warnings.
     target_ess : float
         The ESS to reach, over all chains together.
     max_samples : int, optional
@@ -58,7 +61,7 @@ def infer_mixture(
     check : bool
         If false, return the result whatever its diagnostics, without a warning.
     **options
-        `n_chains`, `start` and `checkpoint`: see `binference.mixtures.Telescoping`.
+        `n_chains`, `start`, `n_jobs` and `checkpoint`: see `binference.mixtures.Telescoping`.
 
     Returns
     -------
@@ -77,20 +80,22 @@ def infer_mixture(
     array([0, 0, 0, 1, 1])
     """
     target_ess = as_positive(target_ess, "target_ess")
-    result = Telescoping(
+    sampler = Telescoping(
         data,
         errors,
         prior=prior,
         selection=selection,
         selection_mode=selection_mode,
         fix_inputs=fix_inputs,
-        target_ess=target_ess,
         rng=rng,
         progress=progress,
         **options,
-    ).run(target_ess=target_ess, max_samples=max_samples)
+    )
+    if options.get("n_chains") is None:
+        sampler.n_chains = sampler._chains_for(target_ess)
+    result = sampler.run(n_samples, target_ess=target_ess, max_samples=max_samples)
     if check:
-        if problems := result._sampler_problems():
+        if n_samples is None and (problems := result._sampler_problems()):
             advice = "This error's `result` holds the draws so far; check=False returns them."
             raise DiagnosticsError("\n".join([*problems, advice]), result)
         result.check()

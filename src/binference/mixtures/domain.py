@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy.special import log_softmax
 
 from binference._types import Array
 from binference.bins import Bins
 from binference.mixtures.family import Family
-from binference.mixtures.state import normalised
 
 
 class Domain:
@@ -37,19 +36,16 @@ class Domain:
 
     def log_masses(self, family: Family, parameters: Array) -> Array:
         """Return each component's log mass in the cells that can be seen, before the cut."""
-        logs = grid_log_masses(family, parameters, self.cells.u_edges)
+        logs = family.log_masses(parameters, [np.sort(edges) for edges in self.cells.u_edges])
         return np.maximum(logs.reshape(len(logs), -1).take(self._places, axis=1), -1e300)
 
     def log_shares(self, family: Family, parameters: Array) -> Array:
         """Return the same after the cut."""
-        return normalised(self.log_masses(family, parameters))
+        return log_softmax(self.log_masses(family, parameters), axis=1)
 
     @cached_property
     def _places(self) -> Array:
-        return np.ravel_multi_index(self.cells.axis_index, self.cells.shape)[self.seen]
-
-
-def grid_log_masses(family: Family, parameters: Array, edges: Sequence[Array]) -> Array:
-    """Return the log masses, (T, *shape), in a grid whose edges may rise or fall."""
-    falling = tuple(1 + axis for axis, each in enumerate(edges) if each[0] > each[-1])
-    return np.flip(family.log_masses(parameters, [np.sort(each) for each in edges]), falling)
+        """The position of each cell that can be seen, in the grid whose edges all rise."""
+        pairs = zip(self.cells.u_edges, self.cells.axis_index, strict=True)
+        rising = [index if u[0] < u[-1] else len(u) - 2 - index for u, index in pairs]
+        return np.ravel_multi_index(rising, self.cells.shape)[self.seen]

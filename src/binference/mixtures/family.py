@@ -10,6 +10,7 @@ import numpy as np
 
 from binference._types import Array
 from binference.mixtures.matrices import apply, log_normal
+from binference.samplers.dynamics import metropolis
 
 
 class Groups(NamedTuple):
@@ -30,7 +31,9 @@ class Groups(NamedTuple):
 
     def sum(self, terms: Array) -> Array:
         """Add up `terms`, of shape (m, ...), within each component."""
-        return sum_by(self.component, terms, len(self.sizes))
+        columns, size = terms.reshape(len(terms), -1).T, len(self.sizes)
+        sums = np.array([np.bincount(self.component, column, size) for column in columns])
+        return sums.T.reshape(size, *terms.shape[1:])
 
 
 class Family(ABC):
@@ -100,7 +103,7 @@ class Family(ABC):
             logs = self.log_density(trial[groups.component], groups.values[:, None])
             return groups.sum(logs[:, 0])
 
-        return metropolis(self, parameters, hyper, log_likelihood, groups.sizes, rng)
+        return random_walk(self, parameters, hyper, log_likelihood, groups.sizes, rng)
 
     def start_hyper(self) -> Array:
         """Return the H hyperparameters that chains start from; by default there are none."""
@@ -136,19 +139,7 @@ class Family(ABC):
         raise TypeError(f"{purpose} needs the method {method}, which {self!r} does not define.")
 
 
-def sum_by(index: Array, terms: Array, size: int) -> Array:
-    """Add up the rows of `terms` that have the same `index`."""
-    columns = terms.reshape(len(terms), -1).T
-    sums = np.array([np.bincount(index, column, size) for column in columns])
-    return sums.T.reshape(size, *terms.shape[1:])
-
-
-def accepted(log_ratio: Array, rng: np.random.Generator) -> Array:
-    """Make Metropolis decisions; a ratio of NaN is a rejection."""
-    return log_ratio > -rng.standard_exponential(log_ratio.shape)
-
-
-def metropolis(
+def random_walk(
     family: Family,
     parameters: Array,
     hyper: Array,
@@ -168,7 +159,7 @@ def metropolis(
         trial = np.where((log_prior > -np.inf)[:, None], parameters + step, parameters)
         reached = log_prior + log_likelihood(trial)
         back = log_normal(length * family.spread(trial), step) - log_normal(root, step)
-        move = accepted(reached - target + back, rng)
+        move = metropolis(reached - target + back, rng)
         parameters = np.where(move[:, None], trial, parameters)
         target = np.where(move, reached, target)
     return parameters

@@ -7,14 +7,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import log_softmax
 
 from binference._types import Array
 from binference.conjugate import log_gamma_draws
-from binference.mixtures.family import Groups, accepted
-from binference.mixtures.moves import Library, Moves, select
+from binference.mixtures.family import Groups
+from binference.mixtures.moves import Library, Moves
 from binference.mixtures.observations import Observations
 from binference.mixtures.prior import MFM
-from binference.mixtures.state import Clusters, Mixtures, normalised
+from binference.mixtures.record import Draws
+from binference.mixtures.state import Clusters, Mixtures
+from binference.samplers.dynamics import choose, metropolis
 
 _LABELS = 1 << 15  # kept from one draw of all chains, though at least one chain's are
 
@@ -27,19 +30,6 @@ class State(NamedTuple):
     mixtures: Mixtures
     sizes: Array
     truths: Any
-
-
-class Draw(NamedTuple):
-    """One draw from every chain. The components are listed chain after chain."""
-
-    n_components: Array
-    weights: Array
-    parameters: Array
-    sizes: Array
-    hyper: Array
-    concentration: Array
-    log_likelihood: Array
-    labels: Array
 
 
 class Telescope:
@@ -60,14 +50,13 @@ class Telescope:
         if not data.complete:
             self.proposals.append(moves.walk)
 
-    def step(self, state: State, rng: np.random.Generator) -> tuple[State, Draw]:
-        """Return the next state and its draw."""
+    def step(self, state: State, rng: np.random.Generator) -> tuple[State, Draws]:
+        """Return the next state, and one draw from every chain."""
         for _ in range(self.thin):
             state, data = self.cycle(state, rng)
         mixtures, live = state.mixtures, state.mixtures.live
-        counts = live.sum(axis=1)
-        return state, Draw(
-            counts,
+        return state, Draws(
+            live.sum(axis=1),
             np.exp(mixtures.log_weights[live]),
             mixtures.parameters[live],
             state.sizes[live],
@@ -118,7 +107,7 @@ class Telescope:
         shapes[filled] += clusters.sizes
         log_weights, sizes = np.full(live.shape, -np.inf), np.zeros(live.shape, np.int64)
         log_weights[live], sizes[filled] = log_gamma_draws(shapes[live], rng=rng), clusters.detected
-        return Mixtures(normalised(log_weights), parameters, hyper, concentration), sizes
+        return Mixtures(log_softmax(log_weights, axis=1), parameters, hyper, concentration), sizes
 
 
 def partitions_per_draw(n_rows: int, n_chains: int) -> int:
@@ -146,8 +135,8 @@ def _moved(
         if (possible := log_ratio > -np.inf).any():
             only_those = np.where(possible[:, None], trial.log_weights, -np.inf)
             reached = data.log_likelihood(trial._replace(log_weights=only_those))
-            move = accepted(log_ratio + reached - current, rng)
-            mixtures = select(move, trial, _widened(mixtures, trial.log_weights.shape[1]))
+            move = metropolis(log_ratio + reached - current, rng)
+            mixtures = choose(move, trial, _widened(mixtures, trial.log_weights.shape[1]))
             current = np.where(move, reached, current)
     return mixtures, current - first
 

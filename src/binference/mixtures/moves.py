@@ -13,12 +13,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_expit
+from scipy.special import log_expit, log_softmax
 
 from binference._types import Array
 from binference.mixtures.matrices import apply, log_normal, log_volume, square_norm, whiten
 from binference.mixtures.prior import MFM
-from binference.mixtures.state import Mixtures, choose, normalised
+from binference.mixtures.state import Mixtures
+from binference.rows.thinning import search
+from binference.samplers.dynamics import choose
 
 _LIBRARY_SIZE, _CANDIDATES = 64, 12
 _LIBRARY_SCALES = np.array([0.5, 1.4, 4.0])  # in standard errors given the labels
@@ -64,7 +66,7 @@ class Children:
         offsets = whiten(self.root[:, None], moves.library.parameters[entries] - parent[:, None])
         lighter = moves.library.log_weights[entries] < log_total[:, None] - 0.1
         chances = (lighter + 0.01) / (2 + square_norm(offsets)) ** 2
-        entry = entries[np.arange(len(parent)), choose(chances, rng)]
+        entry = entries[np.arange(len(parent)), search(chances, rng)]
         log_weight, known = (part[entry] for part in moves.library)
         self.known = np.column_stack([log_weight - log_total, known])
         self.known_root = np.zeros((len(parent), self.known.shape[1], self.known.shape[1]))
@@ -132,7 +134,7 @@ class Moves:
             - children.log_density(log_share, child, priors[2])
         )
         # An impossible split has a ratio of NaN or zero, and an impossible merge has no second.
-        return select(splits, more, fewer), np.where(
+        return choose(splits, more, fewer), np.where(
             first == second, np.nan, np.where(splits, gain, -gain)
         )
 
@@ -168,13 +170,13 @@ class Moves:
         """Propose a step of one component, for where noise or selection slow the sweep down."""
         chances, counts = _first_chances(now), now.live.sum(axis=1)
         n, width = len(counts), now.parameters.shape[2]
-        one = (np.arange(n), choose(chances, rng))
+        one = (np.arange(n), search(chances, rng))
         length = self.n_objects ** rng.uniform(-0.5, 0.05, n)
         root = length[:, None, None] * self.family.spread(now.parameters[one])
         step = apply(root, rng.standard_normal((n, width)))
         moved = now.parameters[one] + step
         new = _with(now, (one, now.log_weights[one] + length * rng.standard_normal(n), moved))
-        new = new._replace(log_weights=normalised(new.log_weights))
+        new = new._replace(log_weights=log_softmax(new.log_weights, axis=1))
 
         priors = self._log_priors(now.hyper, moved, now.parameters[one])
         change = np.where(now.live, new.log_weights - now.log_weights, 0).sum(axis=1)
@@ -200,9 +202,9 @@ class Moves:
     def _pick_pair(self, now: Mixtures, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Return a keeper, a child (the same, if there is no other), and the chance of both."""
         chains, firsts = np.arange(len(now.hyper)), _first_chances(now)
-        first = choose(firsts, rng)
+        first = search(firsts, rng)
         seconds = self._second_chances(now, first)
-        second = choose(seconds, rng)
+        second = search(seconds, rng)
         chance = firsts[chains, first] * seconds[chains, second]
         return first, np.where(chance > 0, second, first), chance
 
@@ -215,14 +217,6 @@ class Moves:
         chances /= 1 + square_norm(offsets) / keeper.shape[1]
         chances[one] = 0.0
         return chances / chances.sum(axis=1, keepdims=True)
-
-
-def select(which: Array, these: Mixtures, others: Mixtures) -> Mixtures:
-    """Return the components of `these` in the chains `which`, and of `others` in the rest."""
-    return others._replace(
-        log_weights=np.where(which[:, None], these.log_weights, others.log_weights),
-        parameters=np.where(which[:, None, None], these.parameters, others.parameters),
-    )
 
 
 def _with(now: Mixtures, *changes: tuple[tuple[Array, Array], Array | float, Array]) -> Mixtures:

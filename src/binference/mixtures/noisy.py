@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from binference._types import Array
-from binference.mixtures.family import Groups, accepted
+from binference.mixtures.family import Groups
 from binference.mixtures.matrices import apply, cholesky, inverse, log_normal
 from binference.mixtures.normal import Normal, pack, unpack
 from binference.mixtures.observations import Exact
 from binference.mixtures.state import Stack
+from binference.samplers.dynamics import metropolis
 
 
 class Noisy(Exact):
@@ -73,5 +74,5 @@ class Noisy(Exact):
             return groups.sum(logs.ravel()) + self.family.log_prior(pack(mean, trial), hyper)
 
         trial = covariance * np.exp(step)[:, None, None]
-        move = accepted(target(trial) - target(covariance) + step * ndim * (ndim + 1) / 2, rng)
+        move = metropolis(target(trial) - target(covariance) + step * ndim * (ndim + 1) / 2, rng)
         return pack(mean, np.where(move[:, None, None], trial, covariance))

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from math import isqrt
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, log_ndtr, ndtri_exp, roots_sh_legendre
 
-from binference._checks import as_float, refuse
+from binference._checks import as_float, as_positive, refuse
 from binference._types import Array
 from binference.mixtures import matrices
 from binference.mixtures.family import Family, Groups
 from binference.mixtures.matrices import apply, cholesky, inverse, log_volume, triangle
-from binference.mixtures.normal_masses import log_grid_masses
-from binference.priors.base import as_positive
+
+_gauss_rule = cache(roots_sh_legendre)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +196,7 @@ class Normal(Family):
     def log_masses(self, parameters: Array, edges: Sequence[Array]) -> Array:
         """Return the log probability of each cell of a grid."""
         mean, covariance = unpack(parameters)
-        return log_grid_masses(mean, cholesky(covariance), edges)
+        return _log_grid_masses(mean, cholesky(covariance), edges)
 
     def _scales(self, hyper: Array) -> Array:
         shape = (len(hyper), *self._scale_rate.shape)
@@ -213,6 +213,36 @@ def pack(mean: Array, covariance: Array) -> Array:
     """Undo `unpack`."""
     rows, columns, _ = triangle(mean.shape[-1])
     return np.concatenate([mean, covariance[..., rows, columns]], axis=-1)
+
+
+def _log_grid_masses(mean: Array, root: Array, edges: Sequence[Array]) -> Array:
+    """Return the log masses, (T, *shape), of normals with these means and Cholesky factors.
+
+    The first axis is exact. Within each of its intervals, the rest are averaged over Gauss nodes
+    in its distribution function (Genz's transformation), so a narrow component loses no mass.
+    """
+    z = (edges[0] - mean[:, :1]) / root[:, 0, :1]
+    tails = log_ndtr(-np.abs(z))
+    near, far = np.maximum(tails[:, :-1], tails[:, 1:]), np.minimum(tails[:, :-1], tails[:, 1:])
+    logs = near + np.log(-np.expm1(far - near))
+    central = (z[:, :-1] < 0) & (z[:, 1:] > 0)
+    logs[central] = np.log1p(-np.exp(near[central]) - np.exp(far[central]))
+    if len(edges) == 1:
+        return logs
+
+    n_nodes = int(np.clip(64 // (logs.shape[1] * (len(edges) - 1) ** 2), 2, 16))
+    nodes, weights = _gauss_rule(n_nodes)
+    upper = z[:, :-1] >= 0  # these intervals are mirrored into the lower tail
+    below = np.where(upper, tails[:, 1:], tails[:, :-1])
+    points = ndtri_exp(np.logaddexp(below[..., None], logs[..., None] + np.log(nodes)))
+    points[upper] *= -1
+    means = mean[:, None, None, 1:] + points[..., None] * root[:, None, None, 1:, 0]
+    roots = root[:, 1:, 1:].repeat(points[0].size, axis=0)
+    rest = _log_grid_masses(means.reshape(len(roots), -1), roots, edges[1:])
+    inner = rest.reshape(*points.shape, -1)
+    peak = np.maximum(inner.max(axis=2), -1e300)
+    total = logs[..., None] + peak + np.log(weights @ np.exp(inner - peak[:, :, None]))
+    return total.reshape(*logs.shape, *rest.shape[1:])
 
 
 def _as_shape(value: Any, name: str, default: float, ndim: int) -> float:

@@ -13,6 +13,7 @@ from binference.mixtures.family import Family, Groups
 from binference.mixtures.state import Clusters, Mixtures, Stack
 
 _BLOCK = 1 << 16  # numbers in a block of components by objects, which then stays in cache
+_CELLS = 256  # of each kind, in coarse data
 
 
 class Observations(ABC):
@@ -149,3 +150,23 @@ class Exact(Observations):
         self, parameters: Array, hyper: Array, groups: Groups, rng: np.random.Generator
     ) -> Array:
         return self.family.update(parameters, hyper, groups, rng)
+
+
+class Coarse(Exact):
+    """A few weighted values that stand for many on a line: the median of each cell.
+
+    Among many objects a merge is seldom accepted, so the moves that a fit needs grow with N. A move
+    on these values costs the same at any N. They only shape proposals, which the full data judge.
+    Cells are cut both at equal steps, which resolves the tails, and at equal counts, which
+    resolves narrow groups.
+    """
+
+    def __init__(self, family: Family, values: Array) -> None:
+        line = np.sort(values[:, 0])
+        even = np.searchsorted(line, np.linspace(line[0], line[-1], _CELLS))
+        cuts = np.union1d(even, np.arange(_CELLS + 1) * len(line) // _CELLS)
+        super().__init__(family, line[(cuts[:-1] + cuts[1:]) // 2, None])
+        self.counts = np.diff(cuts).astype(float)
+
+    def _total(self, stack: Stack, part: slice, logs: Array) -> Array:
+        return logs @ self.counts[part]

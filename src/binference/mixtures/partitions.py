@@ -1,18 +1,23 @@
-"""Summaries of sampled partitions, by the variation of information (Wade and Ghahramani 2018).
+"""Summaries of sampled clusters, whose labels mean nothing from one draw to the next.
 
-Distances come from tables of counts, so nothing here but `similarity` is N x N.
+Partitions are compared by the variation of information (Wade and Ghahramani 2018). That comes from
+tables of counts, so nothing here but `similarity` is N x N.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
 from binference._types import Array
+from binference.mixtures.state import blocks
+from binference.rows.labels import tally
 
-_STARTS = 6
+_STARTS, _ROUNDS = 6, 30
 _BLOCK = 1 << 22
 
 
@@ -66,18 +71,17 @@ def distances(labels: Array, partitions: Array) -> Array:
     >>> distances(np.array([0, 0, 1, 1]), np.array([[1, 1, 0, 0], [0, 0, 0, 0], [0, 1, 0, 1]]))
     array([0., 1., 2.])
     """
-    tables = _tables(labels, partitions)
-    own, others = _spread(tables[0].sum(axis=1)), _spread(tables.sum(axis=1))
-    nats = own + others - 2 * _spread(tables.reshape(len(tables), -1))
-    return nats.clip(0) / len(labels) / np.log(2)
+    return _distances(_tables(labels, partitions))
 
 
 def estimate(partitions: Array, level: float) -> Partition:
     """Minimise the mean distance to `partitions`, by descent from coarse and from fine draws."""
-    counts = np.array([np.count_nonzero(np.bincount(each)) for each in partitions])
+    whole = 0 * partitions[0]
+    counts = np.count_nonzero(_tables(whole, partitions), axis=(1, 2))
     picks = np.argsort(counts, kind="stable")[np.linspace(0, len(counts) - 1, _STARTS).astype(int)]
-    found = [_descend(start, partitions) for start in (0 * partitions[0], *partitions[picks])]
-    labels = by_size(min(found, key=lambda pair: pair[1])[0])
+    visited: set[bytes] = set()
+    found = [_descend(start, partitions, visited) for start in (whole, *partitions[picks])]
+    labels = min(found, key=lambda pair: pair[1])[0]
     distance = distances(labels, partitions)
     radius = np.quantile(distance, level, method="inverted_cdf")
     ball = distance <= radius + 1e-12
@@ -92,71 +96,103 @@ def by_size(labels: Array) -> Array:
     return np.argsort(np.lexsort((first, -sizes)))[place]
 
 
-def _descend(labels: Array, partitions: Array) -> tuple[Array, float]:
-    """Move objects and merge clusters until neither lowers the loss."""
-    labels = by_size(labels)
-    loss = distances(labels, partitions).mean()
-    while True:
-        tables = _tables(labels, partitions)
-        for trial in (*_merged(labels, tables), *_moved(labels, partitions, tables)):
-            if (reached := distances(trial, partitions).mean()) < loss - 1e-12:
-                labels, loss = by_size(trial), reached
+def matching(features: Array, reference: int) -> Array:
+    """Return the order, (draws, k), that makes the (draws, k, F) clusters of all draws alike.
+
+    Each label is given a normal distribution of its features, and each draw the assignment that
+    is most likely under those, in turn until nothing changes. The features are
+    first replaced by their ranks, so that neither units nor long tails matter. The labels start
+    as those of the draw `reference`, and end in the order of the first feature.
+    """
+    from scipy.optimize import linear_sum_assignment
+    from scipy.stats import rankdata
+
+    n, k, width = features.shape
+    ranks = rankdata(features.reshape(-1, width), axis=0).reshape(features.shape) / (n * k)
+    centre, variance, order = ranks[reference], np.ones((k, width)), np.zeros((n, k), int)
+    for _ in range(_ROUNDS):
+        costs = (1 / variance) @ ranks.mT**2 - 2 * (centre / variance) @ ranks.mT
+        previous, order = order, costs.argmin(axis=2)
+        for draw in np.flatnonzero(tally(order, k).max(axis=1) > 1):  # two labels want one cluster
+            order[draw] = linear_sum_assignment(costs[draw])[1]
+        matched = np.take_along_axis(ranks, order[..., None], axis=1)
+        centre, variance = matched.mean(axis=0), matched.var(axis=0) + 1e-4
+        if (order == previous).all():
+            break
+    return order[:, np.argsort(centre[:, 0])]
+
+
+def _descend(labels: Array, partitions: Array, visited: set[bytes]) -> tuple[Array, float]:
+    """Move objects and merge clusters until neither lowers the loss, or another descent is met."""
+    best, loss, trials = labels, np.inf, iter([labels])
+    while (trial := next(trials, None)) is not None:
+        trial = by_size(trial)
+        tables = _tables(trial, partitions)
+        if (reached := _distances(tables).mean()) < loss - 1e-12:
+            best, loss = trial, reached
+            if best.tobytes() in visited:
                 break
-        else:
-            return labels, float(loss)
+            visited.add(best.tobytes())
+            trials = chain(_merged(best, tables), _moved(best, partitions, tables))
+    return best, loss
 
 
-def _merged(labels: Array, tables: Array) -> list[Array]:
-    """Return the partition after the best merge of two clusters, if that is a gain."""
-    n, sizes = tables.shape[1], tables[0].sum(axis=1, keepdims=True)
-    change = np.zeros((n, n))
-    for k in range(1, n):
-        own, shared = (
-            _spread(part[..., :k, :] + part[..., k, None, :])
-            - _spread(part[..., :k, :])
-            - _spread(part[..., k, None, :])
-            for part in (sizes, tables)
-        )
-        change[k, :k] = own - 2 * shared.mean(axis=0)
-    first, second = divmod(change.argmin(), n)
-    return [np.where(labels == first, second, labels)] if change.min() < -1e-9 else []
+def _merged(labels: Array, tables: Array) -> Iterator[Array]:
+    """Yield the partition after the best merge of two clusters, if that is a gain."""
+    sizes, terms = tables[0].sum(axis=0), _n_log_n(tables).sum(axis=(0, 1))
+    own, change = _n_log_n(sizes), np.zeros((len(sizes), len(sizes)))
+    for k in range(1, len(sizes)):
+        joined = _n_log_n(tables[..., :k] + tables[..., k, None]).sum(axis=(0, 1))
+        shared = (joined - terms[:k] - terms[k]) / len(tables)
+        change[k, :k] = _n_log_n(sizes[:k] + sizes[k]) - own[:k] - own[k] - 2 * shared
+    first, second = divmod(change.argmin(), len(sizes))
+    if change.min() < -1e-9:
+        yield np.where(labels == first, second, labels)
 
 
-def _moved(labels: Array, partitions: Array, tables: Array) -> list[Array]:
-    """Return partitions in which objects take their best cluster, which may be a new one.
+def _moved(labels: Array, partitions: Array, tables: Array) -> Iterator[Array]:
+    """Yield partitions in which objects take their best cluster, which may be a new one.
 
     Moves that each gain alone may lose together, so ever fewer are tried, down to the best one.
     """
-    tables, objects = np.pad(tables, [(0, 0), (0, 1), (0, 0)]), np.arange(len(labels))
-    sizes, joining, leaving = tables[0].sum(axis=1), _step(tables).mT.copy(), _step(tables - 1)
-    join, leave = np.zeros((len(labels), len(sizes))), np.zeros(len(labels))
-    for partition, to_join, to_leave in zip(partitions, joining, leaving, strict=True):
-        join += to_join.take(partition, axis=0)
-        leave += to_leave[labels, partition]
-    change = _step(sizes) - 2 * join / len(partitions)
-    change -= (_step(sizes - 1)[labels] - 2 * leave / len(partitions))[:, None]
-    change[objects, labels] = 0.0
+    tables = np.pad(tables, [(0, 0), (0, 0), (0, 1)])
+    (n, columns, k), sizes = tables.shape, tables[0].sum(axis=0)
+    joining, leaving = _step(tables).reshape(-1, k), _step(tables - 1)
+    join, leave = np.zeros((len(labels), k)), np.zeros(len(labels))
+    for block in blocks(n, len(labels) * k):
+        places = partitions[block] + columns * np.arange(n)[block, None]
+        join += joining.take(places, axis=0).sum(axis=0)
+        leave += leaving.take(places * k + labels).sum(axis=0)
+    change = _step(sizes) - 2 * join / n - (_step(sizes - 1)[labels] - 2 * leave / n)[:, None]
+    change[np.arange(len(labels)), labels] = 0.0
     best, gain = change.argmin(axis=1), change.min(axis=1)
-    movers, trials = np.argsort(gain)[: np.count_nonzero(gain < -1e-9)], []
+    movers = np.argsort(gain)[: np.count_nonzero(gain < -1e-9)]
     while len(movers):
-        trials.append(labels.copy())
-        trials[-1][movers], movers = best[movers], movers[: len(movers) // 2]
-    return trials
+        trial = labels.copy()
+        trial[movers], movers = best[movers], movers[: len(movers) // 2]
+        yield trial
 
 
 def _tables(labels: Array, partitions: Array) -> Array:
-    """Cross `labels` with each partition, in counts of shape (draws, rows, columns)."""
-    rows, columns = int(labels.max()) + 1, int(partitions.max()) + 1
-    offsets = labels.astype(np.intp) * columns
-    counts = [np.bincount(offsets + each, minlength=rows * columns) for each in partitions]
-    return np.reshape(counts, (-1, rows, columns))
+    """Cross each partition with `labels`, in counts of shape (draws, its clusters, theirs)."""
+    columns, k = int(partitions.max()) + 1, int(labels.max()) + 1
+    cells = (partitions[block].astype(np.intp) * k + labels for block in blocks(*partitions.shape))
+    return np.concatenate([tally(each, columns * k) for each in cells]).reshape(-1, columns, k)
 
 
-def _spread(counts: Array) -> Array:
-    return xlogy(counts, counts).sum(axis=-1)
+def _distances(tables: Array) -> Array:
+    sizes = tables[0].sum(axis=0)
+    others = _n_log_n(np.einsum("dck->dc", tables)).sum(axis=1)
+    nats = _n_log_n(sizes).sum() + others - 2 * _n_log_n(tables).sum(axis=(1, 2))
+    return nats.clip(0) / sizes.sum() / np.log(2)
+
+
+def _n_log_n(counts: Array) -> Array:
+    """Look up n log n, which is zero below one."""
+    every = np.arange(counts.max(initial=0) + 1)
+    return xlogy(every, every).take(counts, mode="clip")
 
 
 def _step(counts: Array) -> Array:
     """Return the rise of n log n from each count to the next."""
-    counts = counts.clip(0)
-    return xlogy(counts + 1, counts + 1) - xlogy(counts, counts)
+    return _n_log_n(counts + 1) - _n_log_n(counts)

@@ -26,17 +26,12 @@ def density(result: Any, ax: Any) -> Any:
         ax.figure.colorbar(ax.contourf(*grids, mean, cmap="Blues"), ax=ax, label="density")
     else:
         counts = isinstance(result.family, Poisson)
-        for level, alpha in ((0.95, 0.2), (0.68, 0.35)):
-            band, label = result.density(grids[0], level), f"{level:.0%}"
-            style = {
-                "color": BLUE,
-                "alpha": alpha,
-                "linewidth": 0,
-                "step": "mid" if counts else None,
-            }
-            ax.fill_between(grids[0], band.lower, band.upper, label=label, **style)
+        mean, *ends = result._density(grids[0], [0.025, 0.975, 0.16, 0.84])
+        style = {"color": BLUE, "linewidth": 0, "step": "mid" if counts else None}
+        ax.fill_between(grids[0], *ends[:2], label="95%", alpha=0.2, **style)
+        ax.fill_between(grids[0], *ends[2:], label="68%", alpha=0.35, **style)
         steps = "steps-mid" if counts else "default"
-        ax.plot(grids[0], band.mean, color=BLUE, drawstyle=steps, label="mean")
+        ax.plot(grids[0], mean, color=BLUE, drawstyle=steps, label="mean")
         ax.set(ylabel="probability" if counts else "density", ylim=(0, None))
         ax.legend(frameon=False)
     for axis, (letter, name) in enumerate(zip("xy", about.names, strict=False)):
@@ -83,9 +78,8 @@ def similarity(matrix: Array, labels: Array, ax: Any) -> Any:
     ax = axes(ax, (5.2, 4.2))
     image = ax.imshow(matrix, vmin=0, vmax=1, cmap="Blues", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
-    for edge in np.flatnonzero(np.diff(labels)) + 0.5:
-        ax.axhline(edge, color=GREY, linewidth=0.5)
-        ax.axvline(edge, color=GREY, linewidth=0.5)
+    for draw in (ax.hlines, ax.vlines):
+        draw(np.flatnonzero(np.diff(labels)) + 0.5, -0.5, len(labels) - 0.5, GREY, linewidth=0.5)
     ax.set(xlabel="objects, by cluster", ylabel="objects, by cluster")
     return ax
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln
 
-from binference._checks import refuse
+from binference._checks import as_positive, refuse
 from binference._types import Array
 from binference.mixtures.family import Family, Groups
-from binference.priors.base import as_positive
 
 _TINY = 1e-300  # a gamma draw of small shape can underflow, and so can a mass
 

@@ -16,12 +16,11 @@ from binference.bins import Bins
 from binference.inputs import Likelihoods, Selection
 from binference.mixtures.domain import Domain
 from binference.mixtures.record import Description, Draws
+from binference.mixtures.state import blocks
 from binference.model import PopulationModel
 from binference.priors import Dirichlet
 from binference.results import PopulationResult
-from binference.rows.build import check_size
-
-_BLOCK = 1 << 17
+from binference.rows.limits import check_size
 
 
 def densities(draws: Draws, about: Description, picks: Array, points: Array) -> Iterator[Array]:
@@ -30,14 +29,14 @@ def densities(draws: Draws, about: Description, picks: Array, points: Array) -> 
     parameters, log_weights = draws.parameters[chosen], np.log(draws.weights[chosen])
     counts, factor, domain = draws.n_components.ravel()[picks], np.ones(len(points)), about.domain
     if domain is not None:
-        blocks = _blocks(len(parameters), domain.cells.K)
-        inside = [logsumexp(domain.log_masses(about.family, parameters[b]), 1) for b in blocks]
+        parts = blocks(len(parameters), domain.cells.K)
+        inside = [logsumexp(domain.log_masses(about.family, parameters[b]), 1) for b in parts]
         log_weights -= np.concatenate(inside)
         values = points[:, 0] if points.shape[1] == 1 else points
         seen = np.append(domain.seen, False)[domain.cells.index(values)]
         factor = np.where(seen, domain.cells.jacobian(values), 0.0)
         points = np.where(seen[:, None], domain.coordinates(points), domain.limits[0])
-    for block in _blocks(len(points), len(parameters) // 8):
+    for block in blocks(len(points), len(parameters) // 8):
         logs = about.family.log_density(parameters, points[block]) + log_weights[:, None]
         sums = np.add.reduceat(np.exp(logs), np.cumsum(counts) - counts)
         yield np.where(factor[block] > 0, sums * factor[block], 0.0)
@@ -53,7 +52,7 @@ def on_bins(draws: Draws, about: Description, bins: Bins, info: dict[str, Any]) 
     to_bins = _sums(target[grid.seen], bins.K + 1)  # the last is for all that lies outside
     weights = sparse.csc_array((draws.weights, (draws.owner, np.arange(len(draws.weights)))))
     true, detected = np.zeros((2, draws.n_components.size, bins.K + 1))
-    for block in _blocks(len(draws.weights), grid.cells.K):
+    for block in blocks(len(draws.weights), grid.cells.K):
         logs = grid.log_masses if about.domain is None else grid.log_shares
         masses, mixing = np.exp(logs(about.family, draws.parameters[block])), weights[:, block]
         held = np.unique(mixing.indices)
@@ -202,8 +201,3 @@ def _common_grid(domain: Domain | None, bins: Bins) -> tuple[Domain, Array]:
 def _sums(index: Array, size: int) -> Matrix:
     where = np.arange(len(index)), index % size
     return sparse.csr_array((np.ones(len(index)), where), shape=(len(index), size))
-
-
-def _blocks(n: int, width: int) -> Iterator[slice]:
-    step = max(1, _BLOCK // max(width, 1))
-    return (slice(start, start + step) for start in range(0, n, step))

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, softmax
 
-from binference._checks import as_choice, as_count, as_float, refuse
+from binference._checks import as_choice, as_count, as_float, as_positive, refuse
 from binference._types import Array
-from binference.mixtures.family import Family, accepted
+from binference.mixtures.family import Family
 from binference.mixtures.normal import Normal
-from binference.mixtures.state import Clusters, choose
-from binference.priors.base import as_positive
+from binference.mixtures.state import Clusters
+from binference.rows.thinning import search
+from binference.samplers.dynamics import metropolis
 
 MAX_COMPONENTS = 1 << 20  # in one mixture; more would not fit in memory beside the data
 _TABLE = 1 << 12
@@ -155,10 +156,10 @@ class MFM:
         factor = rng.lognormal(0, 1.5, n)
         trial = filled + ((counts - filled + rng.random(n)) * factor).astype(int)
         logs = self._log_joint(np.column_stack([counts, trial]), value, clusters)
-        counts = np.where(accepted(logs[:, 1] - logs[:, 0] + np.log(factor), rng), trial, counts)
+        counts = np.where(metropolis(logs[:, 1] - logs[:, 0] + np.log(factor), rng), trial, counts)
         first = counts - (counts - filled) % _WINDOW
         logs = self._log_joint(first[:, None] + np.arange(_WINDOW), value, clusters)
-        counts = first + choose(np.exp(logs - logs.max(axis=1, keepdims=True)), rng)
+        counts = first + search(np.exp(logs - logs.max(axis=1, keepdims=True)), rng)
         if counts.max() * n > 16 * MAX_COMPONENTS:
             raise ValueError(
                 f"A chain drew {counts.max()} components, too many to hold. Give n_components a "
@@ -175,7 +176,7 @@ class MFM:
         both = np.column_stack([concentration, concentration * rng.lognormal(0, 1.5, len(counts))])
         logs = self._log_joint(counts[:, None], both, clusters)
         logs += self.concentration.logpdf(both) + np.log(both)
-        return np.where(accepted(logs[:, 1] - logs[:, 0], rng), both[:, 1], concentration)
+        return np.where(metropolis(logs[:, 1] - logs[:, 0], rng), both[:, 1], concentration)
 
     def _log_joint(self, counts: Array, concentration: Array, clusters: Clusters) -> Array:
         """Return log p(K) p(partition | K, concentration), for (chains, candidates) of either."""

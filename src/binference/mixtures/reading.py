@@ -12,16 +12,16 @@ from binference._types import Array
 from binference.inputs import Likelihoods, Selection
 from binference.inputs.objects import per_object
 from binference.mixtures.binned import Binned
-from binference.mixtures.coarse import FEWEST_OBJECTS, Coarse
 from binference.mixtures.family import Family
 from binference.mixtures.noisy import Noisy
 from binference.mixtures.normal import Normal
-from binference.mixtures.observations import Exact, Observations
+from binference.mixtures.observations import Coarse, Exact, Observations
 from binference.mixtures.selected import Selected
 from binference.model.uncertain import uncertain_names
 
 MAX_DIMENSIONS = 30  # a normal component then has 495 parameters
 MAX_COVARIANCES = 10_000_000  # numbers in those of all errors; each chain works on several copies
+FEWEST_COARSE = 5000  # below this, a pass over all objects costs little more than a proposal
 
 
 def read_values(
@@ -40,7 +40,7 @@ def read_values(
     if errors is None:
         family.check_values(values)
         detected = Exact(family, values)
-        if values.shape[1] == 1 and len(values) >= FEWEST_OBJECTS:
+        if values.shape[1] == 1 and len(values) >= FEWEST_COARSE:
             detected.coarse = Coarse(family, values)
         if callable(selection) and selection_mode is None:
             selection_mode = "on_truth"  # without errors, the two modes agree

@@ -13,7 +13,6 @@ from binference.bins import Bins
 from binference.inputs import Likelihoods
 from binference.mixtures.domain import Domain
 from binference.mixtures.family import Family
-from binference.mixtures.kernel import Draw
 from binference.mixtures.normal import Normal
 from binference.mixtures.poisson import Poisson
 from binference.results.storage import bins_from, bins_record
@@ -38,8 +37,8 @@ class Draws(NamedTuple):
     partitions: Array
 
     @classmethod
-    def of(cls, draws: list[Draw]) -> Draws:
-        """Collect the kernel's draws."""
+    def of(cls, draws: list[Draws]) -> Draws:
+        """Join the draws of single steps, which have no axis for the draws."""
         counts, *components, hyper, concentration, log_likelihood, labels = zip(*draws, strict=True)
         chain = np.tile(np.arange(len(counts[0])), len(draws)).repeat(np.concatenate(counts))
         order = np.argsort(chain, kind="stable")

@@ -13,12 +13,13 @@ from binference._types import Array
 from binference.bins import Bins
 from binference.convergence import assess
 from binference.errors import ConvergenceWarning, InputWarning
+from binference.inference.bridge import evenly
 from binference.inputs.objects import as_positions
 from binference.mixtures import partitions, plots, population
 from binference.mixtures.family import Family
 from binference.mixtures.record import Description, Draws, from_record, to_record
-from binference.mixtures.relabel import matching
 from binference.results import PopulationResult, checks
+from binference.results.statistics import check_level
 from binference.results.storage import Stored
 
 MAX_SIMILARITY = 10_000  # objects; their matrix takes 0.8 GB
@@ -95,7 +96,12 @@ class MixtureResult(Stored):
         n_draws : int
             The most draws to use, evenly spread.
         """
-        names, tail = self._description.names, (1 - _as_level(level)) / 2
+        check_level(level)
+        return Band(*self._density(points, [(1 - level) / 2, (1 + level) / 2], n_draws))
+
+    def _density(self, points: Any, quantiles: Any, n_draws: int = 2000) -> Array:
+        """Return the mean density and then its `quantiles`, along the first axis."""
+        names = self._description.names
         given = as_float(order_coordinates(points, names), "points")
         if given.ndim == 0 or (len(names) == 1 and given.shape[1:] != (1,)):
             given = given[..., None]
@@ -104,13 +110,13 @@ class MixtureResult(Stored):
         refuse(~np.isfinite(given), given, "points is not finite", "Leave those out.")
         flat = given.reshape(-1, len(names))
         self.family.check_values(flat)
-        picks = _spread(len(self.n_clusters), as_count(n_draws, "n_draws"))
+        picks = evenly(np.arange(len(self.n_clusters)), as_count(n_draws, "n_draws"))
         with np.errstate(divide="ignore", invalid="ignore"):
             parts = [
-                [block.mean(axis=0), *np.quantile(block, [tail, 1 - tail], axis=0)]
+                [block.mean(axis=0), *np.quantile(block, quantiles, axis=0)]
                 for block in population.densities(self._draws, self._about, picks, flat)
             ]
-        return Band(*np.hstack(parts).reshape(3, *given.shape[:-1]))
+        return np.hstack(parts).reshape(-1, *given.shape[:-1])
 
     def to_bins(self, bins: Bins | None = None) -> PopulationResult:
         """Return the population in any ordered bins; by default, those of the fit.
@@ -141,9 +147,9 @@ class MixtureResult(Stored):
 
         The search ends where moving any object, or merging any two clusters, would not help.
         """
+        check_level(level)
         most = int(np.clip(_LABELS // len(self.ids), 100, 2000))
-        draws = self.partitions[_spread(len(self.partitions), most)]
-        return partitions.estimate(draws, _as_level(level))
+        return partitions.estimate(evenly(self.partitions, most), level)
 
     def components(self, n_clusters: int | None = None) -> dict[str, Array]:
         """Return the filled components of the draws with this K+, under consistent labels.
@@ -160,7 +166,7 @@ class MixtureResult(Stored):
             )
         place = np.flatnonzero(wanted[draws.owner] & (draws.sizes > 0)).reshape(-1, k)
         features = np.dstack([draws.parameters[place], draws.weights[place]])
-        order = matching(features, int(draws.log_likelihood.ravel()[wanted].argmax()))
+        order = partitions.matching(features, int(draws.log_likelihood.ravel()[wanted].argmax()))
         place = np.take_along_axis(place, order, axis=1)
         shares = {"weight": draws.weights[place], "size": draws.sizes[place]}
         return shares | self.family.named(draws.parameters[place])
@@ -200,9 +206,12 @@ class MixtureResult(Stored):
         """Whether R-hat is at most 1.01 and the ESS has reached its target in all `traces`."""
         return not self._sampler_problems()
 
-    def check(self, strict: bool = False) -> list[str]:
-        """Warn of reasons to doubt the result, or if `strict` raise; return the messages."""
-        found = {ConvergenceWarning: self._sampler_problems(), InputWarning: self._prior_problems()}
+    def check(
+        self, strict: bool = False, rhat_max: float = checks.RHAT_MAX, ess_min: float | None = None
+    ) -> list[str]:
+        """Warn of reasons to doubt the result, and return them, as `PopulationResult.check`."""
+        sampler = self._sampler_problems(rhat_max, ess_min)
+        found = {ConvergenceWarning: sampler, InputWarning: self._prior_problems()}
         return checks.report(found, strict, self)
 
     def plot(self, *, ax: Any = None) -> Any:
@@ -220,7 +229,7 @@ class MixtureResult(Stored):
     def plot_similarity(self, *, ax: Any = None) -> Any:
         """Draw the similarity of up to 500 objects, in the order of the estimated partition."""
         labels = self.partition().labels
-        index = np.argsort(labels, kind="stable")[_spread(len(labels), 500)]
+        index = evenly(np.argsort(labels, kind="stable"), 500)
         return plots.similarity(self.similarity(index), labels[index], ax)
 
     def __repr__(self) -> str:
@@ -238,10 +247,12 @@ class MixtureResult(Stored):
     def _about(self) -> Description:
         return self._description._replace(family=self.family)
 
-    def _sampler_problems(self) -> list[str]:
+    def _sampler_problems(
+        self, rhat_max: float = checks.RHAT_MAX, ess_min: float | None = None
+    ) -> list[str]:
         figures = self.diagnostics | {"divergence_share": 0.0, "stuck_chains": np.zeros(0)}
-        least = self.info.get("target_ess", checks.TARGET_ESS)
-        return checks.sampler_problems(figures, lambda: list(self.traces), checks.RHAT_MAX, least)
+        least = self.info.get("target_ess", checks.TARGET_ESS) if ess_min is None else ess_min
+        return checks.sampler_problems(figures, lambda: list(self.traces), rhat_max, least)
 
     def _prior_problems(self) -> list[str]:
         if (share := self.diagnostics["limit_share"]) <= _BINDING:
@@ -257,13 +268,3 @@ class MixtureResult(Stored):
     @classmethod
     def _restored(cls, content: dict[str, Any]) -> Self:
         return cls(*from_record(content))
-
-
-def _spread(n: int, most: int) -> Array:
-    return np.arange(min(n, most)) * n // min(n, most)
-
-
-def _as_level(level: Any) -> float:
-    if isinstance(level, str) or not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return float(level)

@@ -1,4 +1,4 @@
-"""The telescoping sampler on the shared chain driver."""
+"""The telescoping sampler on the shared chain driver, and where its chains start."""
 
 from __future__ import annotations
 
@@ -8,15 +8,19 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from binference._archive import Path
 from binference._checks import as_count
 from binference._labels import axis_labels
+from binference._threads import threads
 from binference._types import Array, Seed
 from binference.convergence import ess
 from binference.inputs import Likelihoods
 from binference.mixtures.binned import Binned
+from binference.mixtures.family import Groups
 from binference.mixtures.kernel import State, Telescope, partitions_per_draw
+from binference.mixtures.matrices import square_norm
 from binference.mixtures.moves import Library
 from binference.mixtures.observations import Exact, Observations
 from binference.mixtures.prior import MFM
@@ -24,8 +28,9 @@ from binference.mixtures.reading import read_rows, read_values
 from binference.mixtures.record import Description, Draws
 from binference.mixtures.result import MixtureResult
 from binference.mixtures.selected import Selected
-from binference.mixtures.start import starting_mixtures
+from binference.mixtures.state import Mixtures
 from binference.results.checks import TARGET_ESS
+from binference.rows.thinning import search
 from binference.samplers.driver import RESULT, Driver
 from binference.samplers.progress import count
 from binference.samplers.trace import Trace
@@ -34,6 +39,7 @@ STARTS = (1, 30, 2, 15, 3, 10, 4, 6)
 _STAGE, _SHORTEST, _LONGEST = 10, 50, 1000  # cycles of warm-up
 _THIN, _BUDGET = 20, 20_000  # cycles in a draw, and in a run before it gives up
 _TIMES = 5  # autocorrelation times of warm-up
+_POINTS = 4000  # objects that the chains start from
 
 
 class Telescoping(Driver[MixtureResult]):
@@ -44,12 +50,13 @@ class Telescoping(Driver[MixtureResult]):
     data, errors, prior, selection, selection_mode, fix_inputs, rng, progress
         As for `infer_mixture`.
     n_chains : int, optional
-        A multiple of 8. By default from 8 to 512: more where the objects are few.
-    target_ess : float
-        The ESS that `run` will be asked for. Long runs get more chains by default.
+        A multiple of 8. By default from 8 to 176: more where the objects are few. Runs for an ESS
+        of thousands gain from more, and `infer_mixture` gives them up to 512.
     start : int or sequence of int
         The numbers of components that the chains start from, as far as the prior allows. The
         chains form 8 groups, which take these in turn and which R-hat compares.
+    n_jobs : int
+        The threads that share each pass over `Likelihoods`; by default all cores.
     checkpoint : path, optional
         A folder in which the run saves itself, and from which it resumes.
 
@@ -70,10 +77,10 @@ class Telescoping(Driver[MixtureResult]):
         selection_mode: str | None = None,
         fix_inputs: bool = False,
         n_chains: int | None = None,
-        target_ess: float = TARGET_ESS,
         start: Any = STARTS,
         rng: Seed = None,
         progress: bool = False,
+        n_jobs: int = -1,
         checkpoint: Path | None = None,
     ) -> None:
         if not isinstance(prior, MFM | None):
@@ -87,10 +94,8 @@ class Telescoping(Driver[MixtureResult]):
         else:
             raise ValueError("errors is for values, but Likelihoods hold their errors already.")
         prior.family = self.data.family
-        if n_chains is None:
-            # More chains share Python's overhead, but each must warm up. This balances the two.
-            best = np.sqrt(3300 * max(target_ess, 800) / (self.data.work + 85))
-            n_chains = 8 * int(np.clip(best // 8, 1, 64))
+        self.n_jobs = None if n_jobs == -1 else as_count(n_jobs, "n_jobs (or -1 for all cores)")
+        n_chains = self._chains_for(TARGET_ESS) if n_chains is None else n_chains
         super().__init__(n_chains, rng, progress, checkpoint)
         counts = [as_count(each, "start") for each in np.ravel(start).tolist()]
         if self.n_chains % len(STARTS) or not 0 < len(counts) <= len(STARTS):
@@ -99,8 +104,12 @@ class Telescoping(Driver[MixtureResult]):
                 f"and {len(counts)}."
             )
         self._starts = prior.nearest_count(np.resize(counts, len(STARTS)))
-        self.n_superchains = len(STARTS) if self.n_chains > len(STARTS) else None
         self._description = self._describe(data)
+
+    def _chains_for(self, target_ess: float) -> int:
+        """Balance Python's overhead, which chains share, against the warm-up that each needs."""
+        best = np.sqrt(3300 * max(target_ess, 800) / (self.data.work + 85))
+        return 8 * int(np.clip(best // 8, 1, 64))
 
     def _describe(self, given: Any) -> Description:
         data = self.data
@@ -127,13 +136,14 @@ class Telescoping(Driver[MixtureResult]):
     @contextmanager
     def _working(self) -> Iterator[None]:
         # An impossible proposal shows as NaN, and is rejected.
-        with super()._working(), np.errstate(all="ignore"):
+        with super()._working(), threads(self.n_jobs), np.errstate(all="ignore"):
             yield
 
     def _warm_up(
         self, rng: np.random.Generator, effort: int, previous: tuple[Any, Any] | None
     ) -> tuple[Telescope, State]:
         """Run in stages, each with a new library, until the later half of the run mixes."""
+        self.n_superchains = len(STARTS) if self.n_chains > len(STARTS) else None
         state = self._first_state(rng) if previous is None else previous[1]
         watched: list[Array] = []
         while True:
@@ -153,7 +163,7 @@ class Telescoping(Driver[MixtureResult]):
         return kernel, state
 
     def _first_state(self, rng: np.random.Generator) -> State:
-        mixtures = starting_mixtures(self.prior, self.data, self._starts, rng)
+        mixtures = _starting_mixtures(self.prior, self.data, self._starts, rng)
         mixtures = mixtures.take(np.arange(self.n_chains) * len(STARTS) // self.n_chains)
         return State(mixtures, np.zeros(mixtures.live.shape, np.int64), None)
 
@@ -178,3 +188,39 @@ class Telescoping(Driver[MixtureResult]):
         rng, family = np.random.default_rng(0), self.prior.family
         base: Array = family.draw_prior(family.start_hyper()[None], rng)
         return [self.data.identity(), repr(self.prior), repr(family), base, self._starts]
+
+
+def _starting_mixtures(
+    prior: MFM, data: Observations, counts: Array, rng: np.random.Generator
+) -> Mixtures:
+    """Return a mixture with each of these numbers of components, fitted to a rough partition."""
+    family, points = prior.family, data.positions(_POINTS, rng)
+    live = np.arange(counts.max()) < counts[:, None]
+    hyper = np.tile(family.start_hyper(), (len(counts), 1))
+    each_hyper = hyper.repeat(counts, axis=0)
+    flat = family.draw_prior(each_hyper, rng)
+
+    firsts = np.cumsum(counts) - counts
+    labels = np.concatenate([_partition(points, count, rng) for count in counts])
+    labels += firsts.repeat(len(points))
+    filled, component, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    groups = Groups(np.tile(points, (len(counts), 1)), component, sizes)
+    for _ in range(3):
+        flat[filled] = family.update(flat[filled], each_hyper[filled], groups, rng)
+
+    log_weights, parameters = np.full(live.shape, -np.inf), np.zeros((*live.shape, flat.shape[1]))
+    log_weights[live], parameters[live] = np.log(np.bincount(labels, None, len(flat)) + 0.5), flat
+    concentration = prior.concentration.median() if prior.learned else prior.concentration
+    log_weights = log_softmax(log_weights, axis=1)
+    return Mixtures(log_weights, parameters, hyper, np.full(len(counts), concentration))
+
+
+def _partition(points: Array, count: int, rng: np.random.Generator) -> Array:
+    """Label each point by the nearest of `count` centres, seeded as in k-means++."""
+    widths = np.ptp(points, axis=0)
+    scaled = points / np.where(widths > 0, widths, 1)
+    labels, nearest = np.zeros(len(points), int), np.full(len(points), 1e100)
+    for label in range(count):
+        distance = square_norm(scaled - scaled[search(nearest, rng)])
+        labels[distance < nearest], nearest = label, np.minimum(distance, nearest)
+    return labels

@@ -1,13 +1,16 @@
-"""The mixtures of all chains, and sums and draws over their components."""
+"""The mixtures of all chains, sums and draws over their components, and blocks of work."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from binference._types import Array
+
+_BLOCK = 1 << 17
 
 
 class Mixtures(NamedTuple):
@@ -111,14 +114,7 @@ class Stack:
         return peak, layers
 
 
-def normalised(logs: Array) -> Array:
-    """Shift log weights so that their exponentials sum to one over the last axis."""
-    shifted = logs - logs.max(axis=-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-
-
-def choose(chances: Array, rng: np.random.Generator) -> Array:
-    """Draw a place on the last axis, in proportion to `chances`."""
-    cumulative = chances.cumsum(axis=-1)
-    threshold = cumulative[..., -1:] * rng.random((*chances.shape[:-1], 1))
-    return (cumulative > threshold).argmax(axis=-1)
+def blocks(n: int, width: int) -> Iterator[slice]:
+    """Divide `n` items of `width` numbers each into blocks that stay in cache."""
+    step = max(1, _BLOCK // max(width, 1))
+    return (slice(start, start + step) for start in range(0, n, step))

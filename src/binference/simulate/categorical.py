@@ -12,9 +12,8 @@ from binference._types import Array, Seed
 from binference.bins import Bins
 from binference.inputs import Likelihoods, Selection
 from binference.simulate.detection import on_truth
-from binference.simulate.mock import Mock, truth_of
+from binference.simulate.mock import Mock, published, truth_of
 from binference.simulate.noise import as_share
-from binference.simulate.posteriors import published
 from binference.simulate.shapes import masses
 
 
@@ -76,20 +75,17 @@ def mock_categorical(
         raise ValueError("selection is zero wherever the population is not, so nothing is found.")
     labels = generator.choice(bins.K, n, p=detected / detected.sum())
     shown = np.where(generator.random(n) < outliers, generator.integers(bins.K, size=n), labels)
-    features = generator.normal(centers[shown])
-    logs = (
-        features @ centers.T - ((centers**2).sum(axis=1) + np.log(2 * np.pi) * len(centers.T)) / 2
-    )
-    logs -= (features**2).sum(axis=1, keepdims=True) / 2
+    features = generator.standard_normal((n, centers.shape[1]))
+    features += centers[shown]
+    logs = features @ centers.T
+    logs -= (np.vecdot(centers, centers) + np.log(2 * np.pi) * centers.shape[1]) / 2
+    logs -= np.vecdot(features, features)[:, None] / 2
     if outliers:
         anywhere = logsumexp(logs, axis=1, keepdims=True) + np.log(outliers / bins.K)
         with np.errstate(divide="ignore"):
             logs = np.logaddexp(logs + np.log1p(-outliers), anywhere)
-    likelihoods = Likelihoods.from_log(logs, bins)
-    extras = published(likelihoods, interim, n_samples, generator)
-    if selection is not None:
-        likelihoods = likelihoods.with_selection(selection)
-    return Mock(likelihoods, bins, truth_of(bins, rho, labels), features, **extras)
+    mock = Mock(Likelihoods.from_log(logs, bins), bins, truth_of(bins, rho, labels), features)
+    return published(mock, selection, interim, n_samples, generator)
 
 
 def _centers(separation: Any, n_classes: int) -> Array:

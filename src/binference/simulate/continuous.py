@@ -11,9 +11,8 @@ from binference._types import Array, Seed
 from binference.bins import Bins
 from binference.inputs import Selection
 from binference.simulate.detection import collect, detection
-from binference.simulate.mock import Mock, truth_of
+from binference.simulate.mock import Mock, published, truth_of
 from binference.simulate.noise import Noise
-from binference.simulate.posteriors import published
 from binference.simulate.shapes import Smooth, fine_cells, masses
 
 
@@ -164,8 +163,5 @@ def _measured(
 
     labels, values, measurements, errors = collect(propose, n)
     truth = truth_of(bins, np.bincount(parents, weights, bins.K), labels, values)
-    likelihoods = noise.likelihoods(measurements, errors, bins)
-    extras = published(likelihoods, interim, n_samples, generator)
-    if selection is not None:
-        likelihoods = likelihoods.with_selection(selection)
-    return Mock(likelihoods, bins, truth, measurements, errors, **extras)
+    mock = Mock(noise.likelihoods(measurements, errors, bins), bins, truth, measurements, errors)
+    return published(mock, selection, interim, n_samples, generator)

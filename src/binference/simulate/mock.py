@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from binference._checks import as_count, refuse
 from binference._types import Array
 from binference.bins import Bins
-from binference.inputs import Likelihoods, Response
+from binference.inputs import Likelihoods, Response, Selection
 from binference.priors import PopulationPrior
+from binference.simulate.shapes import masses
+
+_CELLS = 256  # samples are flat within at least this many cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,3 +86,46 @@ def truth_of(bins: Bins, rho: Array, labels: Array, values: Array | None = None)
     """Return the truth of objects in the bins `labels`, by default at their centres."""
     values = bins.centers[labels] if values is None else values
     return Truth(rho, labels, values, np.bincount(labels, minlength=bins.K))
+
+
+def published(
+    mock: Mock,
+    selection: Selection | None,
+    interim: Any,
+    n_samples: int | None,
+    rng: np.random.Generator,
+) -> Mock:
+    """Add the posteriors and samples that a pipeline would publish, and then the selection."""
+    data = mock.likelihoods
+    if interim is not None or n_samples is not None:
+        interim = masses("flat" if interim is None else interim, mock.bins, mock.bins, "interim")
+        mock = replace(mock, interim=interim, posteriors=_posteriors(data, interim))
+    if n_samples is not None:
+        mock = replace(mock, samples=_samples(data, interim, as_count(n_samples, "n_samples"), rng))
+    return mock if selection is None else replace(mock, likelihoods=data.with_selection(selection))
+
+
+def _posteriors(likelihoods: Likelihoods, prior: Array) -> Array:
+    joint = likelihoods.to_dense().values * prior
+    totals = joint.sum(axis=1, keepdims=True)
+    refuse(totals[:, 0] == 0, None, "interim rules out the object", "Give every bin some mass.")
+    return joint / totals
+
+
+def _samples(
+    likelihoods: Likelihoods, interim: Array, n_samples: int, rng: np.random.Generator
+) -> Array:
+    bins = likelihoods.bins
+    if not bins.ordered:
+        index = _choices(_posteriors(likelihoods, interim), n_samples, rng)
+        return np.array(bins.labels, object)[index]
+    cells, parents = bins.refine(1 + int((_CELLS / bins.K) ** (1 / bins.ndim)))
+    index = _choices(_posteriors(likelihoods.on_basis(cells), interim[parents]), n_samples, rng)
+    return cells.points(index, rng.random((*index.shape, bins.ndim)))
+
+
+def _choices(probabilities: Array, n: int, rng: np.random.Generator) -> Array:
+    """Draw `n` columns for each row, in random order."""
+    counts = rng.multinomial(n, probabilities)
+    rows, columns = np.nonzero(counts)
+    return rng.permuted(columns.repeat(counts[rows, columns]).reshape(-1, n), axis=1)

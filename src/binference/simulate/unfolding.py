@@ -12,6 +12,7 @@ from binference._checks import as_count
 from binference._types import Array, Seed
 from binference.bins import Bins
 from binference.inputs import Likelihoods, Response, Selection
+from binference.rows.passes import dense
 from binference.simulate.continuous import one_axis
 from binference.simulate.detection import on_truth
 from binference.simulate.mock import Mock, truth_of
@@ -103,7 +104,7 @@ def _smearing(cells: Bins, measured_bins: Bins, noise: Noise) -> Array:
 
 def _tallied(response: Response, n: int, rng: np.random.Generator) -> Response:
     bins, measured_bins = response.basis.bins, response.measured_bins
-    columns = _dense(response).T
+    columns = dense(response.matrix).T
     outcomes = np.column_stack([columns, np.maximum(1 - columns.sum(axis=1), 0)])
     counts = rng.multinomial(n // bins.K, outcomes / outcomes.sum(axis=1, keepdims=True))
     true, seen_in = np.divmod(np.arange(counts.size).repeat(counts.ravel()), outcomes.shape[1])
@@ -114,14 +115,10 @@ def _tallied(response: Response, n: int, rng: np.random.Generator) -> Response:
 def _true_matrix(response: Response, rng: np.random.Generator) -> Array:
     if response.guards or response.fakes is not None or not response.basis.trivial:
         raise ValueError("response must be on plain bins, without guard components or fakes.")
-    matrix = _dense(response)
+    matrix = dense(response.matrix)
     if response.trials is None:
         return matrix
     missed = [np.maximum(1 - matrix.sum(axis=0), 0)] * response.can_miss
     tallies = np.vstack([matrix, *missed]) * response.trials
     drawn = np.exp(conjugate.log_gamma_draws(tallies + 1 / len(tallies), rng=rng))
     return (drawn / drawn.sum(axis=0))[: len(matrix)]
-
-
-def _dense(response: Response) -> Array:
-    return sparse.csr_array(response.matrix).toarray()

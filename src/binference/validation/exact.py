@@ -37,7 +37,7 @@ class ExactPosterior:
     """
 
     def __init__(self, marginals: list[Panels], log_evidence: float) -> None:
-        self._marginals, self.log_evidence = marginals, log_evidence
+        self._cdfs, self.log_evidence = [part.cdf() for part in marginals], log_evidence
         self.mean, variance = np.array([_moments(part) for part in marginals] or [(1.0, 0.0)]).T
         self.std = np.sqrt(variance)
         # The fractions sum to one, so up to K = 3 their variances fix their covariances.
@@ -47,7 +47,7 @@ class ExactPosterior:
     def cdf(self, fractions: Any) -> Array:
         """Return each bin's probability of being at most `fractions`, of shape (..., K)."""
         fractions = as_float(fractions, "fractions") * np.ones(len(self.mean))
-        if not self._marginals:
+        if not self._cdfs:
             return 1.0 * (fractions >= 1)
         return self._share_below(np.arcsinh(logit(np.clip(fractions, 0, 1))))
 
@@ -56,18 +56,18 @@ class ExactPosterior:
         q = as_float(q, "q")
         refuse(~((q >= 0) & (q <= 1)), q, "q is not between 0 and 1", "Write 0.95 for 95%.")
         y = np.zeros((*q.shape, len(self.mean)))
-        if not self._marginals:
+        if not self._cdfs:
             return y + 1
         for step in 2.0 ** np.arange(5, -45, -1):
             y += np.where(self._share_below(y) < q[..., None], step, -step)
         return expit(np.sinh(y))
 
     def _share_below(self, y: Array) -> Array:
-        return np.stack([part.share_below(y[..., k]) for k, part in enumerate(self._marginals)], -1)
+        return np.stack([cdf(y[..., k]) for k, cdf in enumerate(self._cdfs)], -1)
 
 
 def exact_posterior(
-    model_or_lk: Any, prior: PopulationPrior | None = None, n_grid: int = 200
+    likelihoods: Any, prior: PopulationPrior | None = None, n_grid: int = 200
 ) -> ExactPosterior:
     """Compute the posterior of up to three fractions by adaptive quadrature.
 
@@ -76,7 +76,7 @@ def exact_posterior(
 
     Parameters
     ----------
-    model_or_lk : PopulationModel, Likelihoods or array_like of shape (N, K)
+    likelihoods : Likelihoods, array_like of shape (N, K) or PopulationModel
         On plain bins that can all be seen, and without backgrounds.
     prior : PopulationPrior, optional
         A prior on fractions that has a density. A model brings its own.
@@ -97,7 +97,7 @@ def exact_posterior(
     0.5
     """
     n_panels = as_count(n_grid, "n_grid", 4 * ORDER) // ORDER
-    model = _as_model(model_or_lk, prior)
+    model = _as_model(likelihoods, prior)
     log_likelihood, size = _log_likelihood(model), model.bins.K
     if size == 1:
         return ExactPosterior([], float(log_likelihood(np.zeros((1, 1)))[0]))
@@ -109,7 +109,7 @@ def exact_posterior(
 
     marginals = [_marginal(log_joint, k, size, edges) for k in range(size)]
     for part in marginals:
-        if part.share_below(np.arcsinh(-0.9 * np.array(reach))) > _LOST_MASS:
+        if part.cdf()(np.arcsinh(-0.9 * np.array(reach))) > _LOST_MASS:
             raise ValueError(
                 f"prior={model.prior} puts mass on fractions too small for its density to be "
                 "evaluated. Use larger concentrations."

@@ -10,8 +10,8 @@ import numpy as np
 
 from binference._checks import as_float, refuse
 from binference._types import Array, Seed
+from binference.plotting.style import BLUE, GREY, VERMILION, axes, plain
 from binference.simulate.detection import efficiencies
-from binference.validation.figures import coverage_figure
 from binference.validation.runs import (
     Fit,
     Functionals,
@@ -58,7 +58,17 @@ class CoverageResult:
 
     def plot(self, *, ax: Any = None) -> Any:
         """Draw the coverage against the nominal level, and return the axes."""
-        return coverage_figure(self.levels, self.coverage, self.error, ax)
+        ax, order, n = axes(ax, (5.0, 4.6)), np.argsort(self.levels), len(self.coverage)
+        ax.plot([0, 1], [0, 1], color=GREY, linewidth=1)
+        ax.set_prop_cycle(color=[BLUE, VERMILION, GREY, "black"] * 2, marker=[*"os^DvP<X"])
+        shifted = self.levels[order] + 0.008 * (np.arange(n)[:, None] - (n - 1) / 2)
+        lines = [
+            ax.errorbar(levels, shares[order], self.error[name][order], lw=1, ms=4)
+            for levels, (name, shares) in zip(shifted, self.coverage.items(), strict=True)
+        ]
+        ax.set(xlim=(0, 1.02), ylim=(0, 1.02), xlabel="nominal level", ylabel="share that held")
+        ax.legend(lines, map(plain, self.coverage), frameon=False)
+        return ax
 
     def __repr__(self) -> str:
         title = f"Coverage in {len(self.seconds)} runs"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,11 +46,14 @@ class Panels(NamedTuple):
         density = np.exp(self.logs - self.log_integrals()[self.owner, None])
         return density * _WEIGHTS * self.radius[:, None]
 
-    def share_below(self, limit: Array) -> Array:
-        """Return the share of a single integral that lies below each `limit`."""
+    def cdf(self) -> Callable[[Array], Array]:
+        """Return the function that gives the share of a single integral below each limit."""
         series = legendre.legint(self.shares() / _WEIGHTS @ _TO_SERIES, lbnd=-1, axis=1)
+        return partial(self._share_below, series.T)
+
+    def _share_below(self, series: Array, limit: Array) -> Array:
         local = np.clip((limit[..., None] - self.middle) / self.radius, -1, 1)
-        return np.clip(legendre.legval(local, series.T, tensor=False).sum(axis=-1), 0, 1)
+        return np.clip(legendre.legval(local, series, tensor=False).sum(axis=-1), 0, 1)
 
 
 def integrate(log_integrand: Callable[[Array, Array], Array], n: int, edges: Array) -> Panels:

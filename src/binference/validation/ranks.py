@@ -15,9 +15,9 @@ from binference._types import Array, Seed
 from binference.convergence import ess
 from binference.errors import ConvergenceWarning, warn
 from binference.model.layout import Layout
+from binference.plotting.style import BLUE, GREY, VERMILION, axes, plain
 from binference.results.summary import bin_labels
 from binference.rows.term import FixedRows
-from binference.validation.figures import rank_figure
 from binference.validation.runs import (
     Fit,
     Functionals,
@@ -96,17 +96,29 @@ class SBCResult:
 
         n, shares = len(self.ranks), np.linspace(0, 1, self.n_draws + 2)
         below = [np.searchsorted(np.sort(r), np.arange(self.n_draws + 2)) for r in self.ranks.T]
+        ax, offsets = axes(ax), np.array(below) / n - shares
         band = np.array(binom.interval(0.95, n, shares)) / n - shares
-        return rank_figure(self.names, np.array(below) / n - shares, band, self._failing, ax)
+        handles = {"95% range at each rank": ax.fill_between(shares, *band, fc=GREY, alpha=0.3)}
+        flagged = plain(f"flagged: {self._listed(2)}")
+        for label, fails, color in (("pass", False, BLUE), (flagged, True, VERMILION)):
+            if (chosen := offsets[self._failing == fails]).size:
+                handles[label] = ax.plot(shares, chosen.T, color=color, lw=1, alpha=0.7)[0]
+        ax.set(xlim=(0, 1), xlabel="rank of the truth among the draws", ylabel="ECDF less uniform")
+        low, high = ax.get_ylim()
+        ax.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
+        ax.legend(handles.values(), handles, frameon=False, loc="upper right")
+        return ax
 
     def __repr__(self) -> str:
-        flagged = self.flagged
-        more = f" and {len(flagged) - 5} more" * (len(flagged) > 5)
-        state = f"FLAGGED: {', '.join(flagged[:5])}{more}" if flagged else "passed"
+        state = "passed" if self.passed else f"FLAGGED: {self._listed(5)}"
         return (
             f"SBCResult({len(self.ranks)} simulations, {len(self.names)} quantities, "
             f"p = {self.p_value:.2g}, {state})"
         )
+
+    def _listed(self, most: int) -> str:
+        more = len(self.flagged) - most
+        return ", ".join(self.flagged[:most]) + f" and {more} more" * (more > 0)
 
     @property
     def _failing(self) -> Array:
