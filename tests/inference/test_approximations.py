@@ -124,6 +124,14 @@ def test_vb_centres_on_the_mode_of_a_large_catalogue(rng, prior, extras):
     assert result.total.mean() == pytest.approx(mode.total, rel=0.01)
 
 
+def test_accelerated_vb_ends_where_plain_updates_do(rng):
+    model = PopulationModel(Likelihoods(rows(rng, 300, 1.2), **SELECTION), Dirichlet(1))
+    fast, plain = (VB(model, **o).run(1, check=False) for o in ({"tol": 1e-7}, {"n_iter": 600}))
+    np.testing.assert_allclose(fast.info["mean"], plain.info["mean"], atol=1e-5)
+    assert fast.info["n_iter"] < 30
+    assert not VB(model, max_iter=1).run(1, check=False).converged
+
+
 def test_vb_matches_rail(data):
     with h5py.File(data / "photoz_dc2" / "flexzboost.hdf5") as file:
         table = file["data/yvals"][:].astype(float) + 1e-15

@@ -16,6 +16,7 @@ BLURRED = bi.Likelihoods([[1, 0.9], [0.9, 1]], weights=[500, 500])
         (EXACT, {}, "gibbs", "about 1 sweeps"),
         (BLURRED, {}, "hmc", "sweeps for an independent draw"),
         (bi.Likelihoods(np.tile(np.eye(3), (20_000, 1))), {}, "hmc", "less often"),
+        (bi.Likelihoods(np.eye(3), lazy=True), {}, "hmc", "stored rows"),
         (EXACT, {"prior": bi.Dirichlet(1e-4)}, "hmc", "too thin"),
         (EXACT, {"prior": bi.LogisticNormal()}, "hmc", "takes this model"),
         (EXACT, {"target_accept": 0.9}, "hmc", "these options"),

@@ -141,3 +141,11 @@ def test_binnings_are_ranked(rng):
     found = compare(fits)
     assert found["model"].tolist() == ["2", "16", "1"]
     assert found["loo_difference"][2] < -5 * found["loo_error"][2]
+
+
+def test_a_seed_gives_new_evidences(rng):
+    rows = Likelihoods([[1, 0.3], [0.2, 1]], weights=[20, 10])
+    both = [infer(rows, Dirichlet(alpha), rng=rng) for alpha in (1, 3)]
+    first, other, again = (compare(both, "evidence", rng=seed) for seed in (1, 2, 1))
+    assert (first["log_evidence"] == again["log_evidence"]).all()
+    assert (first["log_evidence"] != other["log_evidence"]).all()

@@ -381,3 +381,14 @@ def test_halved_bins_do_not_inflate_the_error_of_a_smooth_mean():
     )
     assert result.model.basis.resolution == 2
     assert (result.samples @ bins.centers).std() < 1.3 * np.hypot(0.2, 0.1) / np.sqrt(2000)
+
+
+def test_the_noise_of_injections_does_not_split_the_bins(rng):
+    def detected(values):
+        return rng.random(len(values)) < 1 - values / 6
+
+    bins, values = Bins.linear(0, 3, 20), measured(stats.beta(3, 5, scale=3), 8000, 0.1)
+    true = rng.uniform(0, 3, 3000)
+    cut = Selection.from_injections(true, detected(rng.normal(true, 0.1)), bins, "on_measurement")
+    likelihoods = Likelihoods.from_gaussian(values[detected(values)], 0.1, bins)
+    assert amendments(likelihoods, selection=cut).get("resolution", 1) == 1

@@ -18,8 +18,10 @@ def fractions(result):
 
 @pytest.mark.parametrize("method", ENGINES)
 def test_every_engine_handles_one_bin_and_one_object(method):
-    assert fractions(infer(Likelihoods([[2.0], [1.0]]), method=method, rng=0, check=False)) == [1]
-    result = infer(Likelihoods([[1, 0.5, 0]]), method=method, rng=0, check=False)
+    options = {"method": method, "rng": 0, "check": False}
+    options |= {"n_samples": 20} if method == "nuts" else {}  # it shares HMC's rule for stopping
+    assert fractions(infer(Likelihoods([[2.0], [1.0]]), **options)) == [1]
+    result = infer(Likelihoods([[1, 0.5, 0]]), **options)
     assert fractions(result).argmax() == 0
     assert fractions(result).sum() == pytest.approx(1)
     assert len(result.summary().labels) == 3

@@ -298,3 +298,11 @@ def test_black_hole_spins_give_the_published_evidence_ratios(data, rng):
     assert_allclose(ratios, [0.43, 0.20, 0.10], atol=0.015)
     table = bi.compare(fits | {"isotropic": isotropic}, "evidence", assume_same_data=True)
     assert_allclose(np.exp(table["log_bayes_factor"]), [1, *ratios])
+
+
+def test_a_small_target_error_is_met_by_tempering(rng, bridged, monkeypatch):
+    monkeypatch.setattr(bridge, "MAX_LEVELS", 4)
+    counts = np.array([0.0, 1, 7])
+    result = infer(Likelihoods(np.eye(3), weights=counts), Dirichlet(ALPHA), rng=rng)
+    assert_matches(result.log_evidence(1e-4), log_marginal(ALPHA, counts))
+    assert result.info["log_evidence"]["levels"] == 4

@@ -29,8 +29,8 @@ class LogGammas:
         return self.shapes - np.exp(x)
 
 
-def glide(density, x, step, rng, max_depth=10, most_steps=1023, per_chain=False):
-    tuning = Tuning(Metric(np.ones(x.shape[1])), step)
+def glide(density, x, step, rng, max_depth=10, most_steps=1023, per_chain=False, final=False):
+    tuning = Tuning(Metric(np.ones(x.shape[1])), step, final=final)
     with np.errstate(all="ignore"):
         return nuts._glide(
             density, State.at(density, x), tuning, rng, most_steps, max_depth, per_chain
@@ -53,6 +53,18 @@ def test_the_transition_is_reversible(max_depth, rng, monkeypatch):
 
     monkeypatch.setattr(nuts, "metropolis", lambda log_ratio, rng: np.isfinite(log_ratio))
     assert asymmetry(x, glide(LogGammas(SHAPES), x, 0.7, rng, max_depth)[0].x) > limit(10)
+
+
+def test_the_tuned_transition_is_reversible(rng):
+    x = np.log(rng.standard_gamma(SHAPES, (10_000, 2)))
+    y = glide(LogGammas(SHAPES), x, 0.7, rng, final=True)[0].x
+    assert (y != x).all(axis=1).mean() > 0.5
+    assert asymmetry(x, y) < limit(10)
+
+
+@pytest.mark.parametrize(("metric", "ndim"), [("diag", 1), ("dense", 2)])
+def test_the_metric_has_the_form_asked_for(metric, ndim, rng):
+    assert NUTS(MODEL, metric=metric)._start(rng)[0].tuning.metric.covariance.ndim == ndim
 
 
 def test_the_record_describes_the_chosen_point(rng):
