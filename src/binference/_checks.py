@@ -64,6 +64,24 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     return int(value)
 
 
+def as_positive(value: Any, name: str) -> float:
+    """Return a scalar argument that must be positive and finite."""
+    number = as_float(value, name)
+    if number.ndim or not 0 < number < np.inf:
+        raise ValueError(f"{name} must be one positive, finite number, not {brief(value)}.")
+    return float(number)
+
+
+def brief(value: Any) -> str:
+    """Describe an argument in a few characters."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, dict | list | tuple) or np.ndim(value):
+        text = repr(value.tolist() if isinstance(value, np.ndarray) else value)
+        return text if len(text) <= 40 and "\n" not in text else f"<{len(value)} entries>"
+    return repr(value)
+
+
 def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
     """Return `value` if it is one of `choices`."""
     if not isinstance(value, str) or value not in choices:

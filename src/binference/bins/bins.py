@@ -289,9 +289,9 @@ class Bins:
         `values` has any shape in 1-D, the shape (..., ndim) on a grid, and holds labels for
         categories.
         """
-        return (
-            find_points(self, values) if self.labels is None else find_labels(self.labels, values)
-        )
+        if self.labels is not None:
+            return find_labels(self.labels, values)
+        return find_points(self, values)
 
     def contains(self, values: Any) -> Array:
         """Return whether each value lies in an active bin."""

@@ -1,4 +1,4 @@
-"""One value for each bin, from the containers that users hold."""
+"""One value for each bin, from the containers that users hold, and errors that name bins."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from binference._checks import as_float
+from binference._checks import SHOWN, as_float
 from binference._labels import (
     axis_labels,
     first_labels,
@@ -54,6 +54,19 @@ def in_grid_order(bins: Bins, values: Any, name: str) -> Array:
         if (labels := axis_labels(values, axis)) is not None:
             array = array.take(bin_order(type(bins)(edges), labels, name), axis)
     return array
+
+
+def first_bins(bad: Array, bins: Bins) -> str:
+    """Say how many bins are `bad`, and which the first few are."""
+    where = np.flatnonzero(bad)
+    shown = "; ".join(f"bin {k}, {bins.describe(k)}" for k in where[:SHOWN].tolist())
+    return f"{where.size} of {bins.K} bins (first: {shown})"
+
+
+def refuse_bins(bad: Array, bins: Bins, problem: str, way_out: str) -> None:
+    """Raise "`problem` in <the first bad bins>. `way_out`" if any bin is `bad`."""
+    if np.any(bad):
+        raise ValueError(f"{problem} in {first_bins(bad, bins)}. {way_out}")
 
 
 def shape_hint(bins: Bins, shape: tuple[int, ...]) -> str:

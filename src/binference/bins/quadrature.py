@@ -112,7 +112,7 @@ def evaluate(f: Callable[[Array], Array], z: Array, name: str = "A function of z
     values = as_float(f(z), f"{name}'s result")
     if values.shape not in ((), (len(z),)):
         raise ValueError(
-            f"{name} must be vectorised and return one value per point, but gave shape "
+            f"{name} must be vectorised and return one number per point, but gave shape "
             f"{values.shape} for z of shape {z.shape}. On a grid, the axes of z are its columns: "
             "z[:, 0], z[:, 1]."
         )

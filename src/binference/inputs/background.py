@@ -7,24 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import as_float, frozen, refuse
+from binference._checks import as_float, as_positive, frozen, refuse
 from binference._labels import axis_labels
 from binference._types import Array
 from binference.bins import Bins
-from binference.inputs.binned.tallies import refuse_bins
+from binference.bins.per_bin import refuse_bins
 
 FREE = (0.5, 0.0)  # Jeffreys' prior on a Poisson mean, as the shape and rate of a gamma
 GROUP_COUNT = 10  # off-source counts that make a group of measured bins
 MAX_GROUPS = 256  # each group is a parameter of the fit
 
 
-def _number(value: Any, name: str, zero: bool = False) -> float:
-    """Read a finite number that is positive, or that may also be `zero`."""
-    number = as_float(value, name)
-    if number.ndim or not (0 < number < np.inf or (zero and number == 0)):
-        kind = "non-negative" if zero else "positive"
-        raise ValueError(f"{name} must be one finite {kind} number, not {value!r}.")
-    return float(number)
+def _positive_or_zero(value: Any, name: str) -> float:
+    return 0.0 if np.array_equal(value, 0) else as_positive(value, f"{name}, unless it is 0,")
 
 
 def _count_prior(count: Any, sd: Any) -> tuple[float | None, tuple[float, float]]:
@@ -33,8 +28,8 @@ def _count_prior(count: Any, sd: Any) -> tuple[float | None, tuple[float, float]
         if sd is not None:
             raise ValueError("sd is the uncertainty of count, which was not given. Pass both.")
         return None, FREE
-    mean = _number(count, "count")
-    spread = 0.0 if sd is None else _number(sd, "sd", zero=True)
+    mean = as_positive(count, "count")
+    spread = 0.0 if sd is None else _positive_or_zero(sd, "sd")
     return (None, ((mean / spread) ** 2, mean / spread**2)) if spread else (mean, FREE)
 
 
@@ -97,8 +92,8 @@ class Background:
         if off_count is not None or off_scale is not None:
             if count is not None:
                 raise ValueError("count and off_count both set the expected count. Pass one.")
-            shape = _number(off_count, "off_count", zero=True) + FREE[0]
-            self.gamma = (shape, 1 / _number(off_scale, "off_scale"))
+            shape = _positive_or_zero(off_count, "off_count") + FREE[0]
+            self.gamma = (shape, 1 / as_positive(off_scale, "off_scale"))
         values = as_float(density, "density")
         if values.ndim > 1:
             raise ValueError(f"density must be a number or one per object, not {values.shape}.")
@@ -166,7 +161,7 @@ class Background:
          Background('background 1-4', count=5, sd=1.58)]
         """
         return OffSourceBackground(
-            counts, off_count=0, off_scale=_number(scale, "scale"), name=name
+            counts, off_count=0, off_scale=as_positive(scale, "scale"), name=name
         )
 
     @property
@@ -248,7 +243,7 @@ class OffSourceBackground(BinnedBackground):
         )
         used = np.flatnonzero(use)
         backgrounds = []
-        for group in np.split(used, _group_starts(counts[used])):
+        for group in np.split(used, group_starts(counts[used])):
             # The added count makes the shape nearly flat where counts are sparse.
             shape = np.zeros(bins.K)
             shape[group] = counts[group] + 1
@@ -260,7 +255,7 @@ class OffSourceBackground(BinnedBackground):
         return backgrounds
 
 
-def _group_starts(counts: Array) -> list[int]:
+def group_starts(counts: Array) -> list[int]:
     """Return where each group but the first starts, in a run of off-source counts."""
     starts, held = [], 0.0
     for position, count in enumerate(counts.tolist()):

@@ -44,6 +44,15 @@ def entries_per_row(values: Matrix) -> int:
     return int(values.size) // max(1, values.shape[0]) + 1
 
 
+def entries_from(block: Matrix, least: float) -> Matrix:
+    """Return a CSR block in which the entries below `least` are left out."""
+    if sparse.issparse(block):
+        return block.multiply(block >= least) if least else block.copy()
+    kept = np.flatnonzero(block >= least if least else block > 0)
+    starts = kept.searchsorted(np.arange(len(block) + 1) * block.shape[1])
+    return sparse.csr_array((block.take(kept), kept % block.shape[1], starts), block.shape)
+
+
 def divide_columns(converted: Converted, divisor: Array) -> Converted:
     """Divide each column by its `divisor`; those with a divisor of zero become zero."""
     values = converted.values

@@ -16,13 +16,17 @@ from binference.rows.store import Block, Rows
 MIXERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)  # those of SplitMix64
 
 
-def group_rows(rows: Rows, decimals: int | None) -> tuple[Array, Array]:
+def group_rows(rows: Rows, decimals: int | None = None) -> tuple[Array, Array]:
     """Return the first row of each group of equal rows, in order, and the group of each row."""
     keys = np.random.default_rng(0).integers(2**64, size=(rows.width, 2), dtype=np.uint64)
-    prints = rows.stack(_fingerprints, keys, decimals).view("V16").ravel()
-    _, first, group = np.unique(prints, return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    return first[order], np.argsort(order)[group]
+    prints = rows.stack(_fingerprints, keys | np.uint64(1), decimals)
+    order = prints[:, 0].argsort()
+    starts = np.ones(len(order), bool)
+    starts[1:] = np.diff(prints[order, 0]) | np.diff(prints[order, 1])
+    leader = np.empty_like(order)
+    leader[order] = np.minimum.reduceat(order, np.flatnonzero(starts))[np.cumsum(starts) - 1]
+    leads = leader == np.arange(len(order))
+    return np.flatnonzero(leads), (np.cumsum(leads) - 1)[leader]
 
 
 def merge_rows(converted: Converted, weights: Array, group: Array) -> tuple[Converted, Array]:
@@ -48,12 +52,13 @@ def merge_rows(converted: Converted, weights: Array, group: Array) -> tuple[Conv
 
 def _fingerprints(block: Block, keys: Array, decimals: int | None) -> Array:
     """Hash each row to 128 bits, which sort far faster than the rows themselves."""
-    entries = sparse.csr_array(block.values)
-    data = entries.data if decimals is None else entries.data.round(decimals)
-    bits = data.view(np.uint64)[:, None] + keys[entries.indices]
+    values = block.values
+    data = values.data if sparse.issparse(values) else values
+    # Adding zero makes a copy, and turns -0.0 into 0.0, which the mixing leaves at zero.
+    bits = ((data if decimals is None else data.round(decimals)) + 0.0).view(np.uint64)
     for mixer in MIXERS:
         bits ^= bits >> np.uint64(30)
         bits *= mixer
-    bits ^= bits >> np.uint64(31)
-    bits[data == 0] = 0
-    return np.add.reduceat(bits, entries.indptr[:-1], axis=0)
+    if sparse.issparse(values):
+        bits = sparse.csr_array((bits, values.indices, values.indptr), values.shape)
+    return bits @ keys

@@ -16,7 +16,7 @@ from binference.bins import Basis, Bins
 from binference.inputs.background import Background
 from binference.inputs.binned.counts import FromBinned
 from binference.inputs.catalogue import Catalogue
-from binference.inputs.columns import entries_per_row
+from binference.inputs.columns import entries_from, entries_per_row
 from binference.inputs.compression import group_rows, merge_rows
 from binference.inputs.continuous.density import FromDensity
 from binference.inputs.continuous.gaussian import FromGaussian
@@ -262,9 +262,7 @@ class Likelihoods(
             raise ValueError(f"rtol must be at least 0 and below 1, not {rtol!r}.")
 
         def chunk(rows: slice) -> tuple[Any, float]:
-            block = sparse.csr_array(self.values[rows], copy=True)
-            block.data[block.data < rtol] = 0.0
-            return block, 0.0
+            return entries_from(self.values[rows], rtol), 0.0
 
         values, _ = assemble(*self.shape, chunk, sparse=True, row_size=entries_per_row(self.values))
         return self._stored_as(values)

@@ -12,13 +12,9 @@ import numpy as np
 from binference._checks import as_choice, as_float, frozen, refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
+from binference.bins.per_bin import refuse_bins
 from binference.bins.quadrature import evaluate
-from binference.inputs.binned.tallies import (
-    effective_counts,
-    event_flags,
-    event_weights,
-    refuse_bins,
-)
+from binference.inputs.binned.tallies import effective_counts, event_flags, event_weights
 
 MODES = ("on_truth", "on_measurement")
 SCALES = ("probability", "exposure", "relative")  # a product has the later of two scales

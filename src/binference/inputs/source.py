@@ -50,7 +50,11 @@ class Converted:
 
 
 class Source(Protocol):
-    """Each object's likelihood as a function of its true value, within and beyond the bins."""
+    """Each object's likelihood as a function of its true value, within and beyond the bins.
+
+    If some values can be measured without error, it has them as `exact`, of shape (N, ndim), with
+    NaN for the others.
+    """
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""

@@ -11,9 +11,9 @@ from binference._checks import as_positive
 from binference._optional import require
 from binference._types import Array
 from binference.bins import Bins
+from binference.bins.per_bin import refuse_bins
 from binference.inputs import Background, Likelihoods, Response
-from binference.inputs.background import FREE, BinnedBackground, _group_starts
-from binference.inputs.binned.tallies import refuse_bins
+from binference.inputs.background import FREE, BinnedBackground, group_starts
 from binference.interop.uhi import Contents, Grid, read, split
 from binference.rows.limits import check_size
 
@@ -165,7 +165,7 @@ class HistogramBackground(BinnedBackground):
         refuse_bins((values > 0) & ~(squares > 0), bins, f"{self.name} has no variance", way_out)
         events = np.divide(values**2, squares, out=np.zeros(bins.K), where=values > 0)
         backgrounds = []
-        for group in np.split(used, _group_starts(events[used].round(6))):
+        for group in np.split(used, group_starts(events[used].round(6))):
             source = group if values[group].any() else slice(None)
             weight = squares[source].sum() / values[source].sum()
             shape = np.zeros(bins.K)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from binference._types import Array
+from binference.bins.per_bin import refuse_bins
 from binference.inputs import Background, Likelihoods, Response, Selection
 from binference.inputs.background import BinnedBackground
-from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.systematics import Input, Systematic
 from binference.model.folding import Folding
 

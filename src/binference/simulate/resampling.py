@@ -9,8 +9,8 @@ import numpy as np
 
 from binference._checks import as_count, as_float, refuse
 from binference._types import Seed
+from binference.bins.per_bin import refuse_bins
 from binference.inputs import Likelihoods
-from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.objects import align
 from binference.priors import PopulationPrior
 from binference.simulate.detection import efficiencies

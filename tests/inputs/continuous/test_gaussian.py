@@ -12,6 +12,7 @@ from scipy import sparse, stats
 from binference.bins import Basis, Bins
 from binference.errors import InputWarning
 from binference.inputs import Likelihoods
+from binference.inputs.continuous.comb import Comb
 
 from_gaussian = Likelihoods.from_gaussian
 MEAN, SIGMA = np.array([0.3, 0.4, -0.2, 0.62, 1.1]), np.array([0.2, 0.01, 0.1, 3.0, 0.05])
@@ -87,7 +88,34 @@ def test_sparse_rows_equal_dense_ones(rng, kind, order):
     few = lk.source.subset(np.arange(30)).convert(basis)
     assert sparse.issparse(lk.values)
     assert not sparse.issparse(few.values)
-    assert_rows(lk[:30], absolute(few), rtol=1e-9, floor=1e-15)
+    # On log bins, many objects share a comb and a few are integrated one by one.
+    tolerances = {} if kind == "log" else {"rtol": 1e-9, "floor": 1e-15}
+    assert_rows(lk[:30], absolute(few), **tolerances)
+
+
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize(
+    "bins", [Bins.log(0.01, 3, 9), Bins.log(3, 1e-4, 4), Bins([0.1, 1, 3], (np.sqrt, np.square))]
+)
+def test_rows_from_a_comb_match_brute_force(rng, bins, order):
+    basis, sigma = Basis(bins, order), 10 ** rng.uniform(-1.3, 1, 600)
+    mean = rng.uniform(0, 3, 600)
+    sigma[:8] = [0.004, 0.06, 0.06, 0.06, 0.06, 0.1, 0.1, 1e6]
+    mean[:8] = [0.5, 0.02, 1.0, 2.99, 3.3, -0.4, 3.75, -2e6]
+    assert Comb.cheapest(sigma, basis, 1e-3).width > sigma[0]
+    expected = rows_1d(lambda z: normal(z, mean[:12], sigma[:12]), basis, [0.48, 0.52])
+    assert_rows(from_gaussian(mean, sigma, basis)[:12], expected)
+
+
+@pytest.mark.parametrize("unit", [1e-120, 1e120])
+def test_a_comb_serves_any_unit_and_leaves_exact_and_absent_values_alone(rng, unit):
+    mean, sigma = rng.uniform(0.1, 3, 300), np.r_[0, np.inf, np.nan, np.full(297, 0.3)]
+    with pytest.warns(InputWarning, match=r"Dropped.*\[2\]"):
+        lk = from_gaussian(
+            mean * unit, sigma * unit, Bins.log(0.1 * unit, 3 * unit, 5), drop_empty=True
+        )
+    few = from_gaussian(mean[lk.ids[:5]], sigma[lk.ids[:5]], Bins.log(0.1, 3, 5))
+    np.testing.assert_allclose(lk.values[:5], few.values, atol=1e-5)
 
 
 @pytest.mark.parametrize("direction", [1, -1])

@@ -8,10 +8,10 @@ import numpy as np
 
 from binference._types import Array
 from binference.bins import Bins
+from binference.bins.per_bin import refuse_bins
 from binference.inputs.background import Background, BinnedBackground
 from binference.inputs.binned.migration import locate
 from binference.inputs.binned.response import Response
-from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.selection import Selection
 from binference.inputs.source import Converted, Convertible
 from binference.rows.build import assemble

@@ -13,9 +13,8 @@ from binference._labels import axis_labels
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.bins.overlap import grid_places
-from binference.bins.per_bin import bin_order
+from binference.bins.per_bin import bin_order, refuse_bins
 from binference.inputs.binned.migration import guard_columns
-from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.tables.frames import check_frame
 
 COLUMN_ROUNDING = 1e-3  # by how much a column of printed probabilities may exceed one

@@ -11,13 +11,13 @@ from binference._checks import SHOWN, as_float, refuse
 from binference._labels import order_coordinates
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
+from binference.bins.per_bin import refuse_bins
 from binference.bins.quadrature import piece_shapes
 from binference.inputs.binned.tallies import (
     align_events,
     effective_counts,
     event_flags,
     event_weights,
-    refuse_bins,
 )
 
 DENSE_SIZE = 1_000_000  # larger tallies are stored sparse

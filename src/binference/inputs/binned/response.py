@@ -13,9 +13,9 @@ from binference._labels import plain_labels
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.bins.overlap import overlap
+from binference.bins.per_bin import refuse_bins
 from binference.inputs.binned.matrix import read_matrix
 from binference.inputs.binned.migration import guard_columns, missing_labels, tally_events
-from binference.inputs.binned.tallies import refuse_bins
 from binference.inputs.selection import SCALES, Factor, Selection
 
 EDGE_ROUNDING = 1e-6  # the share of a bin that single-precision edges may miss

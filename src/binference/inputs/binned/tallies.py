@@ -6,19 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import SHOWN, as_float, refuse
+from binference._checks import as_float, refuse
 from binference._labels import axis_labels
 from binference._types import Array
-from binference.bins import Bins
 from binference.inputs.objects import positions_of
-
-
-def refuse_bins(bad: Array, bins: Bins, problem: str, way_out: str) -> None:
-    """Raise "`problem` in <the first bad bins>. `way_out`" if any bin is `bad`."""
-    where = np.flatnonzero(bad)
-    if where.size:
-        shown = "; ".join(f"bin {k}, {bins.describe(k)}" for k in where[:SHOWN].tolist())
-        raise ValueError(f"{problem} in {where.size} of {bins.K} bins (first: {shown}). {way_out}")
 
 
 def align_events(array: Array, given: Any, true: Any, n: int, name: str) -> Array:

@@ -108,7 +108,7 @@ class _Boxes(NamedTuple):
         """Cut each box into equal parts along its entry of `axis`."""
         along = np.arange(len(self.low))[:, None] == axis
         width = np.where(along, self.width / parts, self.width)
-        low = self.low[..., None] + (along * width)[..., None] * np.arange(parts)
+        low = np.moveaxis(self.low + np.multiply.outer(np.arange(parts), along * width), 0, -1)
         owner, cell, width = (np.repeat(a, parts, axis=-1) for a in (self.owner, self.cell, width))
         return _Boxes(owner, cell, low.reshape(width.shape), width)
 
@@ -137,6 +137,13 @@ def log_weight(weight: Callable[[Array], Array], z: Array) -> Array:
     values = evaluate(weight, z)
     with np.errstate(divide="ignore"):
         return np.log(values)
+
+
+def _exp(logs: Array) -> Array:
+    """Exponentiate in place, with zero for what comes near underflow, which is slow."""
+    kept = logs > -600.0
+    np.exp(np.maximum(logs, -600.0, out=logs), out=logs)
+    return np.multiply(logs, kept, out=logs)
 
 
 class _Sums:
@@ -200,11 +207,12 @@ class _Sums:
                 touches &= home[:, None] == self.position[axis]
             inside = np.clip(np.nan_to_num(bounds[axis]), edges.min(), edges.max())
             bounds[axis] = measure.forward(inside.ravel()).reshape(inside.shape)
-        row, cell = np.nonzero(touches)
-        ends = np.clip(
-            (bounds[..., row] - self.start[:, None, cell]) / self.step[:, None, cell], 0, 1
+        row, cell = np.divmod(np.flatnonzero(touches), self.cells.K)
+        start, step = self.start.take(cell, axis=1), self.step.take(cell, axis=1)
+        first, last = (
+            np.clip((bounds[:, s].take(row, axis=1) - start) / step, 0, 1) for s in (0, 1)
         )
-        boxes = _Boxes(owners[row], cell, ends.min(axis=1), np.abs(ends[:, 1] - ends[:, 0]))
+        boxes = _Boxes(owners[row], cell, np.minimum(first, last), np.abs(last - first))
         for free_axis in np.flatnonzero(free) if self.accuracy.n_sub > 1 else ():
             boxes = boxes.cut(int(free_axis), self.accuracy.n_sub)
         return boxes
@@ -212,19 +220,21 @@ class _Sums:
     def _evaluate(self, boxes: _Boxes, free: tuple[bool, ...]) -> tuple[Array, Array]:
         """Return logs of shape (nodes, boxes, lanes), and each box's share of its cell."""
         ndim, size = boxes.low.shape
-        grid = np.empty((ndim, *(len(NODES) if is_free else 1 for is_free in free), size))
-        share = np.ones(size)
+        axes, share = [], np.ones(size)
         for axis, measure in enumerate(self.cells.measures):
-            step = self.step[axis, boxes.cell]
+            step = self.step[axis].take(boxes.cell)
             if self.integrand.exact is None or free[axis]:
                 u = NODES[:, None] * (boxes.width[axis] * step)
-                u += self.start[axis, boxes.cell] + boxes.low[axis] * step
-                grid[axis] = measure.inverse(u.ravel()).reshape(-1, *[1] * (ndim - 1 - axis), size)
+                u += self.start[axis].take(boxes.cell) + boxes.low[axis] * step
+                values = measure.inverse(u.ravel())
                 share *= boxes.width[axis]
             else:
-                grid[axis] = value = self.integrand.exact[boxes.owner, axis]
-                share *= np.abs(measure.derivative(value) / step)
-        z = grid[0] if ndim == 1 else np.moveaxis(grid.reshape(ndim, -1, size), 0, -1)
+                values = self.integrand.exact[boxes.owner, axis]
+                share *= np.abs(measure.derivative(values) / step)
+            axes.append(values.reshape(-1, *[1] * (ndim - 1 - axis), size))
+        z = axes[0]
+        if ndim > 1:
+            z = np.moveaxis(np.reshape(np.broadcast_arrays(*axes), (ndim, -1, size)), 0, -1)
         factor: Array | float = 0.0
         if self.weight is not None:
             factor = log_weight(self.weight, z.reshape(-1, *z.shape[2:])).reshape(-1, size, 1)
@@ -236,39 +246,39 @@ class _Sums:
         logs, share = self._evaluate(boxes, free)
         objects = boxes.owner[:, None] + self.lanes
         top = logs.max(axis=0)
-        invalid = ~(top < np.inf)
-        self.failed[objects[invalid]] = True
-        logs[:, self.failed[objects]] = top[self.failed[objects]] = -np.inf
+        self.failed[objects[~(top < np.inf)]] = True
+        if self.failed.any():
+            logs[:, self.failed[objects]] = top[self.failed[objects]] = -np.inf
         np.maximum(top, _LOWEST, out=top)
         self._raise_peaks(objects, top)
         logs -= top
-        suspect = self._may_hide_peak(logs, top, objects)
-        suspect |= self._has_missed_peak(logs, top, objects, boxes, free)
-        values = np.exp(np.maximum(logs, -700.0)) * (logs > -700.0)
-        unit = np.exp(top - self.shift[objects]) * share[:, None]
+        drop = self.peak.take(objects) - top
+        suspect = self._may_hide_peak(logs, drop, objects)
+        suspect |= self._has_missed_peak(logs, drop, objects, boxes, free)
+        values, unit = _exp(logs), _exp(top - self.shift.take(objects)) * share[:, None]
 
         means = piece_means(values, free, self.order, boxes.low, boxes.width) * unit
         corners = np.arange(len(means))[:, None, None]
         entries = objects * self.block.shape[1] + boxes.cell[:, None] * len(means) + corners
         total = self.block.reshape(-1)
-        tail = (
-            self.accuracy.tail * np.exp(self.peak[objects] - self.shift[objects]) * share[:, None]
-        )
-        allowed = self.accuracy.tol * np.maximum((total[entries] + means).mean(axis=0), tail)
-
+        tail = (self.accuracy.tail * np.exp(self.peak - self.shift)).take(objects) * share[:, None]
+        allowed = self.accuracy.tol * np.maximum((total.take(entries) + means).mean(axis=0), tail)
         errors = axis_errors(values, free)
         wrong = errors.sum(axis=0) * unit > np.maximum(allowed, 1e-290)
+
+        index = np.flatnonzero((wrong | suspect).any(axis=1))
+        rough = boxes.take(index)
         # Where no axis shows an error, the widest is halved.
-        axis = ((errors * (wrong | suspect)).sum(axis=-1) + 1e-9 * boxes.width).argmax(axis=0)
-        width = boxes.width[axis, np.arange(len(axis))]
-        divisible = width * self.accuracy.n_sub > 0.5**self.accuracy.max_depth
+        worst = (errors[:, index] * (wrong | suspect)[index]).sum(axis=-1) + 1e-9 * rough.width
+        axis = worst.argmax(axis=0)
+        width = rough.width[axis, np.arange(len(axis))]
+        split = width * self.accuracy.n_sub > 0.5**self.accuracy.max_depth
         # Beside a pole the end nodes overstate the error, which is at most the box's own mass.
-        unfinished = wrong & (means.mean(axis=0) > allowed)
-        self._refuse_unfinished(boxes, unfinished.any(axis=1) & ~divisible)
-        split = (wrong | suspect).any(axis=1) & divisible
-        means[:, split] = 0.0
+        unfinished = wrong[index] & (means[:, index].mean(axis=0) > allowed[index])
+        self._refuse_unfinished(rough, unfinished.any(axis=1) & ~split)
+        means[:, index[split]] = 0.0
         np.add.at(total, entries.ravel(), means.ravel())
-        return boxes.take(split).cut(axis[split], 2)
+        return rough.take(split).cut(axis[split], 2)
 
     def _raise_peaks(self, objects: Array, top: Array) -> None:
         """Record new maxima, and change the unit of the rows that might otherwise overflow."""
@@ -277,28 +287,34 @@ class _Sums:
         self.block[outgrown] *= np.exp(self.shift[outgrown] - self.peak[outgrown])[:, None]
         self.shift[outgrown] = self.peak[outgrown]
 
-    def _may_hide_peak(self, logs: Array, top: Array, objects: Array) -> Array:
-        """Find boxes with low nodes that could have a peak between them; `logs` peak at zero."""
-        spread = -logs.min(axis=0, initial=0.0, where=logs > _LOWEST)
+    def _may_hide_peak(self, logs: Array, drop: Array, objects: Array) -> Array:
+        """Find boxes with low nodes that could have a peak between them.
+
+        The `logs` of a box peak at zero, which lies `drop` below the highest of its object.
+        """
+        spread = -logs.min(axis=0)
+        if spread.max() >= -_LOWEST:
+            spread = -logs.min(axis=0, initial=0.0, where=logs > _LOWEST)
         suspect = spread > SUSPICIOUS_SPREAD
-        suspect &= top + HEADROOM * spread > self.peak[objects] + np.log(self.accuracy.tail)
-        suspect &= self.searched[objects] < SEARCH_BUDGET
+        suspect &= HEADROOM * spread > drop + np.log(self.accuracy.tail)
+        suspect &= self.searched.take(objects) < SEARCH_BUDGET
         np.add.at(self.searched, objects[suspect], 1)
         return suspect
 
     def _has_missed_peak(
-        self, logs: Array, top: Array, objects: Array, boxes: _Boxes, free: tuple[bool, ...]
+        self, logs: Array, drop: Array, objects: Array, boxes: _Boxes, free: tuple[bool, ...]
     ) -> Array:
         """Find boxes whose nodes straddle the highest point that an earlier node has touched."""
-        box, lane = np.nonzero((top == self.peak[objects]) & (top > _LOWEST))
+        box, lane = np.divmod(np.flatnonzero(drop == 0), len(self.lanes))
         place = unit_nodes(free)[:, logs[:, box, lane].argmax(axis=0)]
         self.peak_cell[objects[box, lane]] = boxes.cell[box]
         self.peak_place[:, objects[box, lane]] = boxes.low[:, box] + boxes.width[:, box] * place
-        missed = (self.peak_cell[objects] == boxes.cell[:, None]) & ~self.failed[objects]
-        box, lane = np.nonzero(missed)
+        missed = (self.peak_cell.take(objects) == boxes.cell[:, None]) & (drop > MISSED)
+        box, lane = np.divmod(np.flatnonzero(missed), len(self.lanes))
         offset = self.peak_place[:, objects[box, lane]] - boxes.low[:, box]
-        missed[box, lane] = ((offset >= 0) & (offset <= boxes.width[:, box])).all(axis=0)
-        return missed & (top < self.peak[objects] - MISSED)
+        inside = ((offset >= 0) & (offset <= boxes.width[:, box])).all(axis=0)
+        missed[box, lane] = inside & ~self.failed[objects[box, lane]]
+        return missed
 
     def _refuse_unfinished(self, boxes: _Boxes, unfinished: Array) -> None:
         if unfinished.any():

@@ -56,7 +56,8 @@ def piece_means(
     -------
     ndarray of shape (pieces per cell, boxes, functions)
     """
-    moments = np.tensordot(_moment_weights(free, order), values, 1)
+    moments = _moment_weights(free, order) @ values.reshape(len(values), -1)
+    moments = moments.reshape(-1, *values.shape[1:])
     for axis in range(len(free) * order):
         pair = moments.reshape(2**axis, 2, -1, *values.shape[1:])
         rising = 2 * (low[axis, :, None] * pair[:, 0] + width[axis, :, None] * pair[:, 1])

@@ -77,6 +77,11 @@ class FunctionSource(_Densities):
     integrand: Integrand
     incomplete: Array
 
+    @property
+    def exact(self) -> Array | None:
+        """The values that are measured without error, and NaN for the others."""
+        return self.integrand.exact
+
     def subset(self, index: Array) -> FunctionSource:
         """Return the source of the objects at `index`."""
         integrand, divisor = self.integrand.subset(index), self.divisor.subset(index)

@@ -26,12 +26,17 @@ _UNDERFLOW = -700.0
 def divide(log_posterior: Array, log_prior: Array) -> Array:
     """Return the log of the quotient, with 0 / 0 as zero."""
     zero = log_prior == -np.inf
-    if np.any(zero & (log_posterior > _UNDERFLOW)):
+    refuse_hidden(zero & (log_posterior > _UNDERFLOW))
+    return log_posterior - np.where(zero, np.inf, log_prior)
+
+
+def refuse_hidden(hidden: Array) -> None:
+    """Raise if a posterior has mass anywhere that is `hidden` by a prior of zero."""
+    if hidden.any():
         raise ValueError(
             f"interim is zero where a posterior is not, so it cannot be divided out. {WAY_OUT}, "
             "or remove those bins with Bins(..., mask=...)."
         )
-    return log_posterior - np.where(zero, np.inf, log_prior)
 
 
 @dataclass(frozen=True)

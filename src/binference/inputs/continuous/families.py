@@ -10,10 +10,13 @@ from scipy.special import betainc, betaln, gammainc, gammaln, kl_div, stdtr, xlo
 
 from binference._types import Array
 from binference.bins import Basis
+from binference.inputs.columns import take_rows
+from binference.inputs.compression import group_rows
 from binference.inputs.continuous.cubature import Accuracy, Integrand, integrate
-from binference.inputs.continuous.outside import OUTSIDE_HINT, loss, outside_fraction
+from binference.inputs.continuous.outside import OUTSIDE_HINT, loss, stretches
 from binference.inputs.source import Converted, Weight
 from binference.rows.build import assemble
+from binference.rows.store import Rows
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,10 @@ class Family:
         """Return the share of each likelihood's integral that lies below `z`."""
         raise NotImplementedError
 
-    def _exact(self) -> Array:
-        """Return the values that are measured without error, and NaN for the others."""
-        return np.full(len(self), np.nan)
+    @property
+    def exact(self) -> Array:
+        """The values that are measured without error, and NaN for the others; shape (N, 1)."""
+        return np.full((len(self), 1), np.nan)
 
     def _flat(self) -> Array:
         """Tell which objects have no exposure, trials or precision."""
@@ -66,46 +70,46 @@ class Family:
         with np.errstate(all="ignore"):
             mode = self._mode()
             sigmas = np.sqrt(2 * np.abs(self._log_drop(np.clip(mode, low, high))))
-        sigmas[(self._exact() < low) | (self._exact() > high)] = np.inf
+        sigmas[((self.exact < low) | (self.exact > high))[:, 0]] = np.inf
         return sigmas, loss(sigmas, self.data[0])
 
     def log_at(self, points: Array) -> Array:
         """Return (N, points) log-likelihoods, with ``+inf`` where an exact value is met."""
-        exact = self._exact()[:, None]
+        exact = self.exact
         with np.errstate(all="ignore"):
             logs = (self._log_peak() - self._log_drop(points[:, None])).T
         return np.where(np.isnan(exact), logs, np.where(exact == points, np.inf, -np.inf))
 
     def convert(self, basis: Basis, weight: Weight = None) -> Converted:
         """Average each likelihood, times ``weight(z)`` if given, over each piece of `basis`."""
-        lost = self.distance(*basis.bins.extent)[1]
+        # Counts repeat, and equal data give equal rows.
+        first, copies = group_rows(Rows(self.data.T, np.ones(len(self))))
+        if 2 * len(first) <= len(self):
+            return take_rows(self.subset(first)._convert(basis, weight), copies)
+        return self._convert(basis, weight)
+
+    def _convert(self, basis: Basis, weight: Weight) -> Converted:
+        lost, exact = self.distance(*basis.bins.extent)[1], self.exact[:, 0]
 
         def chunk(rows: slice) -> tuple[Array, Array]:
-            # Counts repeat, and equal data give equal rows.
-            data = np.where(lost[rows] == 0, self.data[:, rows], np.nan)
-            distinct, copies = np.unique(data, axis=1, return_inverse=True)
-            block, log_scale = replace(self, data=distinct)._rows(basis, weight)
-            return block[copies.ravel()], log_scale[copies.ravel()] + lost[rows]
+            part = replace(self, data=np.where(lost[rows] == 0, self.data[:, rows], np.nan))
+            integrand = Integrand(part._log_f, len(part), part.exact)
+            block, log_scale, _ = integrate(integrand, basis, weight, self.accuracy)
+            with np.errstate(all="ignore"):
+                return block, log_scale + np.nan_to_num(part._log_peak()) + lost[rows]
 
         with np.errstate(all="ignore"):
-            outside = outside_fraction(self._cdf, basis.bins)
-        exact = self._exact()
-        outside = np.where(np.isnan(exact), outside, ~basis.bins.contains(exact))
+            inside = sum(abs(self._cdf(b) - self._cdf(a)) for a, b in stretches(basis.bins))
+        inside = np.where(np.isnan(exact), np.nan_to_num(inside), basis.bins.contains(exact))
         return Converted(
-            *assemble(len(self), basis.n_pieces, chunk, row_size=basis.n_pieces // 8),
-            per_object={"outside_fraction": np.where(self._flat(), 0.0, outside)},
+            *assemble(len(self), basis.n_pieces, chunk),
+            per_object={"outside_fraction": np.where(self._flat(), 0.0, np.clip(1 - inside, 0, 1))},
             meta={"constructor": self.constructor},
             empty_hint=OUTSIDE_HINT,
         )
 
-    def _rows(self, basis: Basis, weight: Weight) -> tuple[Array, Array]:
-        def log_f(z: Array, objects: Array) -> Array:
-            return -self.subset(objects)._log_drop(z)
-
-        integrand = Integrand(log_f, len(self), self._exact()[:, None])
-        block, log_scale, _ = integrate(integrand, basis, weight, self.accuracy)
-        with np.errstate(all="ignore"):
-            return block, log_scale + np.nan_to_num(self._log_peak())
+    def _log_f(self, z: Array, objects: Array) -> Array:
+        return -replace(self, data=self.data.take(objects, axis=1))._log_drop(z)
 
 
 def _log_poisson_peak(count: Array) -> Array:
@@ -163,8 +167,10 @@ class StudentT(Family):
     def _mode(self) -> Array:
         return self.data[0]
 
-    def _exact(self) -> Array:
-        return np.where(self.data[1] == 0, self.data[0], np.nan)
+    @property
+    def exact(self) -> Array:
+        """The values with a scale of zero, and NaN for the others."""
+        return np.where(self.data[1] == 0, self.data[0], np.nan)[:, None]
 
     def _flat(self) -> Array:
         return self.data[1] == np.inf

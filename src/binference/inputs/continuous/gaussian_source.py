@@ -13,15 +13,14 @@ from scipy.special import ndtr
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins
 from binference.inputs.continuous.bivariate import MIN_PEAK, bivariate_masses
+from binference.inputs.continuous.comb import Comb
 from binference.inputs.continuous.cubature import Accuracy, Integrand, integrate
 from binference.inputs.continuous.normal import REACH, NormalRows
-from binference.inputs.continuous.normal_log import TOLERANCE, log_cell_rows
 from binference.inputs.continuous.outside import OUTSIDE_HINT, loss
 from binference.inputs.source import Converted, Weight
 from binference.rows.build import CHUNK_ENTRIES, NEGLIGIBLE, Chunk, assemble, row_max
 
 SPARSE_SHARE = 0.15
-LOG = Bins.log(1, 2, 1).measures[0]
 # Cubature looks within WINDOW sigma. If the mask, the range or a weight leaves less than
 # exp(-DEFICIT) of the peak there, what lies beyond may matter, and it looks everywhere.
 WINDOW, DEFICIT = 10.0, 12.0
@@ -56,6 +55,11 @@ class GaussianSource:
         """Return the source of the objects at `index`."""
         correlation = None if self.correlation is None else self.correlation[index]
         return GaussianSource(self.mean[index], self.sigma[index], correlation, self.accuracy)
+
+    @property
+    def exact(self) -> Array:
+        """The values that are measured without error, and NaN for the others."""
+        return np.where(self.sigma == 0, self.mean, np.nan)
 
     def distance(self, low: Array, high: Array) -> tuple[Array, Array]:
         """Return how many sigma each object is outside a range, and its `loss`."""
@@ -110,22 +114,17 @@ class GaussianSource:
     def _chunks(self, basis: Basis, weight: Weight, sparse: bool) -> Chunk:
         """Choose the fastest way to the rows."""
         cells = basis.cells
-        linear = cells.is_linear
         if weight is None and self.correlation is None:
             if cells.ndim > 1 or cells.mask is not None:
                 return self._product_chunks(basis, sparse)
-            if linear:
+            if cells.is_linear:
                 return self._closed_form_chunks(basis, sparse)
-            if cells.measures[0] == LOG and not sparse and self.accuracy.tol >= TOLERANCE:
-                return self._log_chunks(basis)
-        elif weight is None and linear and (cells.ndim, basis.order) == (2, 0):
+            # Behind a step in a weight, a comb would make a row depend visibly on the others.
+            if comb := Comb.cheapest(self.sigma, basis, self.accuracy.tol):
+                return self._comb_chunks(comb, basis)
+        elif weight is None and cells.is_linear and (cells.ndim, basis.order) == (2, 0):
             return self._bivariate_chunks(basis)
-
-        def chunk(rows: slice) -> tuple[Matrix, Array]:
-            block, log_scale = self.subset(rows)._cubature(basis, weight)
-            return csr_array(block) if sparse else block, log_scale
-
-        return chunk
+        return lambda rows: self.subset(rows)._cubature(basis, weight)
 
     def _closed_form_chunks(self, basis: Basis, sparse: bool) -> Chunk:
         normal = NormalRows(basis.cells.edges[0], basis.order)
@@ -136,10 +135,15 @@ class GaussianSource:
 
         return chunk
 
-    def _log_chunks(self, basis: Basis) -> Chunk:
+    def _comb_chunks(self, comb: Comb, basis: Basis) -> Chunk:
+        centers = comb.centers[:, None]
+        teeth = replace(self, mean=centers, sigma=np.full_like(centers, comb.width))
+        table, logs, _ = integrate(teeth._integrand(WINDOW)[0], basis, None, self.accuracy)
+        table *= np.exp(logs + np.log(comb.spacing))[:, None]
+
         def chunk(rows: slice) -> tuple[Matrix, Any]:
-            block, wrong = log_cell_rows(self.mean[rows, 0], self.sigma[rows, 0], basis)
-            return self._repair(block, 0.0, rows, wrong, basis)
+            block, log_scale, wrong = comb.rows(table, self.mean[rows, 0], self.sigma[rows, 0])
+            return self._repair(block, log_scale, rows, wrong, basis)
 
         return chunk
 
@@ -171,6 +175,8 @@ class GaussianSource:
 
         def chunk(rows: slice) -> tuple[Matrix, Any]:
             blocks, log_scales = zip(*(factor(rows) for factor in factors), strict=True)
+            if sparse:
+                blocks = tuple(map(csr_array, blocks))
             tops = [np.maximum(row_max(block), 1e-300) for block in blocks]
             grid = reduce(_row_products, map(_divide_rows, blocks, tops))
             block = grid[:, columns]
@@ -237,12 +243,11 @@ class GaussianSource:
                 logs = logs - reduce(np.add, terms) ** 2
             return logs
 
-        exact = np.where(self.sigma == 0, self.mean, np.nan)
         bounds = None
         if window is not None:
             reach = window * np.minimum(self.sigma, 1e300)
             bounds = (self.mean - reach, self.mean + reach)
-        return Integrand(log_f, len(self), exact, bounds), log_peak
+        return Integrand(log_f, len(self), self.exact, bounds), log_peak
 
     def _mass_in_range(self, bins: Bins) -> Array:
         """Return the mass of independent axes between the outer edges; unmeasured ones count 1."""

@@ -109,7 +109,8 @@ class NormalRows:
         is_cell[ends - 1] = False
         columns = edge[is_cell].astype(np.int32)
         if self.order:
-            columns, is_cell = np.add.outer(2 * columns, [0, 1]).ravel(), np.repeat(is_cell, 2)
+            columns = np.column_stack([2 * columns, 2 * columns + 1]).ravel()
+            is_cell = np.repeat(is_cell, 2)
         indptr = pieces * np.append(0, np.cumsum(counts - 1)).astype(np.int32)
         return csr_array((masses.ravel()[is_cell], columns, indptr), (len(mean), cells * pieces))
 

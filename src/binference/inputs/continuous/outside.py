@@ -6,7 +6,6 @@ in the edge bin. That is right for a rare large error, and wrong for a placehold
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ def loss(sigmas: Array, values: Array) -> Array:
     return np.where(missing, np.nan, np.where(sigmas > IMPOSSIBLE, -np.inf, 0.0))
 
 
-def apply_loss(block: Array, log_scale: Array, lost: Array) -> tuple[Array, Array]:
+def apply_loss(block: Array, log_scale: Any, lost: Array) -> tuple[Array, Array]:
     """Empty the rows of a dense `block` that have a `loss`, and give them it as their log scale."""
     block[lost != 0] = 0.0
     return block, np.where(lost == 0, log_scale, lost)
@@ -72,15 +71,8 @@ def report_strays(
         )
 
 
-def outside_fraction(cdf: Callable[[float], Array], bins: Bins) -> Array:
-    """Return the mass of each object's distribution that lies in none of the 1-D `bins`."""
-    inside = sum(np.abs(cdf(b) - cdf(a)) for a, b in stretches(bins))
-    return np.clip(1 - np.nan_to_num(inside), 0.0, 1.0)
-
-
 def stretches(bins: Bins) -> Array:
     """Return the two ends of each unbroken run of 1-D `bins`."""
     active = np.ones(bins.shape, bool) if bins.mask is None else bins.mask
-    return bins.edges[0][np.flatnonzero(np.diff(active, prepend=False, append=False))].reshape(
-        -1, 2
-    )
+    ends = np.flatnonzero(np.diff(active, prepend=False, append=False))
+    return bins.edges[0][ends].reshape(-1, 2)

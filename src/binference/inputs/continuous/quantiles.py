@@ -12,11 +12,12 @@ from binference._checks import as_float, refuse
 from binference._types import Array
 from binference.bins import Basis, Bins
 from binference.bins.quadrature import piece_shapes
+from binference.inputs.columns import log_reciprocal, scale_entries
 from binference.inputs.continuous.cubature import log_weight
-from binference.inputs.continuous.division import Divisor, divide
-from binference.inputs.continuous.outside import OUTSIDE_HINT, apply_loss, loss, outside_fraction
+from binference.inputs.continuous.division import Divisor, refuse_hidden
+from binference.inputs.continuous.outside import OUTSIDE_HINT, apply_loss, loss
 from binference.inputs.source import Converted, Weight
-from binference.rows.build import assemble, exponentiate
+from binference.rows.build import assemble
 
 # The density jumps at every quantile, and has an atom where two are equal, which quadrature would
 # miss. Masses are exact on any steps, so smooth factors are applied on many small ones.
@@ -34,8 +35,9 @@ def checked_quantiles(quantiles: Array, levels: Any) -> tuple[Array, Array]:
     outside = ~((levels >= 0) & (levels <= 1))
     refuse(outside, levels, "levels is not between 0 and 1", "Divide percentages by 100.")
     refuse(np.diff(levels, prepend=-1) <= 0, levels, "levels does not rise", "Sort the columns.")
-    unbounded = np.isin(levels, (0, 1)) & np.isinf(quantiles).any(axis=0)
-    quantiles, levels = quantiles[:, ~unbounded], levels[~unbounded]
+    unbounded = np.isin(levels, (0, 1))
+    unbounded[unbounded] = np.isinf(quantiles[:, unbounded]).any(axis=0)
+    quantiles, levels = quantiles.compress(~unbounded, axis=1), levels[~unbounded]
     if len(levels) < 2:
         raise ValueError("quantiles needs at least two finite columns.")
     quantiles[~np.isfinite(quantiles).all(axis=1)] = np.nan
@@ -75,10 +77,13 @@ class QuantileSource:
 
         def chunk(rows: slice) -> tuple[Array, Array]:
             part = self.subset(rows)
-            outside[rows] = outside_fraction(part._below_edge(cells), cells)
-            terms = exponentiate(part._log_terms(basis, fine, weight))
+            masses = part._masses(fine)
+            outside[rows] = np.clip(1 - masses @ np.ones(fine.K), 0.0, 1.0)
+            terms = scale_entries(masses, part._log_factor(masses, basis, fine, weight))
             block, log_scale = apply_loss(*terms, part.distance(*cells.extent)[1])
-            return (block.reshape(-1, steps) @ shapes).reshape(len(block), -1), log_scale
+            if not whole:
+                block = (block.reshape(-1, steps) @ shapes).reshape(len(block), -1)
+            return block, log_scale
 
         rows = assemble(len(outside), basis.n_pieces, chunk, row_size=fine.K + len(self.levels))
         converted = Converted(
@@ -89,50 +94,53 @@ class QuantileSource:
         )
         return self.divisor.finish(converted, basis)
 
-    def _below_edge(self, cells: Bins) -> Any:
-        return lambda edge: self._cdf(_closed(np.array([edge]), cells))[:, 0]
+    def _masses(self, steps: Bins) -> Array:
+        """Return each object's probability in each of `steps`."""
+        edges = np.sort(steps.edges[0])
+        edges[-1] = np.nextafter(edges[-1], np.inf)  # so that an atom on it lies inside
+        masses = np.fmax(np.diff(self._cdf(edges), axis=1), 0.0)
+        index = steps.axis_index[0]
+        return masses.take(index if steps.edges[0][0] == edges[0] else -1 - index, axis=1)
 
-    def _log_terms(self, basis: Basis, fine: Bins, weight: Weight) -> Array:
-        """Return the log of each step's contribution to the mean likelihood of its cell."""
-        edges = _closed(fine.edges[0], fine)
-        rising = slice(None, None, 1 if edges[0] < edges[-1] else -1)
-        masses = np.diff(self._cdf(edges[rising]), axis=1)[:, rising][:, fine.axis_index[0]]
-        with np.errstate(divide="ignore"):
-            logs, z = np.log(np.fmax(masses, 0.0)), fine.centers
+    def _log_factor(self, masses: Array, basis: Basis, fine: Bins, weight: Weight) -> Array:
+        """Return the log of what turns each step's mass into its share of its cell's mean."""
+        z = fine.centers
         if fine is basis.cells:
             log_prior: Any = self.divisor.log_cell_masses(basis)
         else:
             log_prior = np.log(fine.widths * (fine.K // basis.cells.K) / np.abs(fine.jacobian(z)))
             if self.divisor.prior is not None:
-                owners = np.arange(len(logs) if self.divisor.per_object else 1)
+                owners = np.arange(len(masses) if self.divisor.per_object else 1)
                 points = z[:, None].repeat(len(owners), axis=1)
                 log_prior = log_prior + self.divisor.prior.log_pdf(points, owners).T
-        # The tails are our own addition, so they may end where the prior does.
-        tails = (z < self.quantiles[:, :1]) | (z > self.quantiles[:, -1:])
-        logs[tails & (log_prior == -np.inf)] = -np.inf
-        logs = divide(logs, log_prior)
-        return logs if weight is None else logs + log_weight(weight, z)
+                log_prior = log_prior if self.divisor.per_object else log_prior[0]
+        if np.any(zero := log_prior == -np.inf):
+            # The tails are our own addition, so they may end where the prior does.
+            body = (z >= self.quantiles[:, :1]) & (z <= self.quantiles[:, -1:])
+            refuse_hidden(zero & body & (masses > 0))
+        return log_reciprocal(log_prior) + (0.0 if weight is None else log_weight(weight, z))
 
     def _cdf(self, z: Array) -> Array:
         """Return the probability of lying strictly below each of the rising `z`."""
         quantiles, levels = self.quantiles, self.levels
-        n, slots = len(quantiles), len(z) + 1
-        first_above = np.searchsorted(z, quantiles, side="right") + slots * np.arange(n)[:, None]
-        tally = np.bincount(first_above.ravel(), minlength=n * slots).reshape(n, slots)
-        below = tally[:, :-1].cumsum(axis=1)
-        upper = np.clip(below, 1, len(levels) - 1)
-        left, right = (np.take_along_axis(quantiles, i, axis=1) for i in (upper - 1, upper))
+        before = z <= quantiles[:, :1]
+        cdf = ndtr(np.where(before, self._probits(z, 0, 1), self._probits(z, -1, -2)))
+        body = np.flatnonzero(~before & (z <= quantiles[:, -1:]))
+        row, column = np.divmod(body, len(z))
+        # A binary search, in all rows at once, for the last quantile below each point.
+        points, first, lower = z[column], row * len(levels), np.zeros_like(row)
+        for jump in 2 ** np.arange((len(levels) - 2).bit_length())[::-1]:
+            trial = np.minimum(lower + jump, len(levels) - 1)
+            lower += jump * (quantiles.take(first + trial) < points)
+        left, right = quantiles.take(first + lower), quantiles.take(first + lower + 1)
+        cdf.put(body, levels[lower] + (points - left) / (right - left) * np.diff(levels)[lower])
+        return cdf
+
+    def _probits(self, z: Array, end: int, inner: int) -> Array:
+        """Return the probits of a tail: the line through two quantiles; a step if it is upright."""
+        last, probits = self.quantiles[:, end, None], ndtri(self.levels[[end, inner]])
         with np.errstate(all="ignore"):
-            t = (z - left) / (right - left)
-            cdf = levels[upper - 1] + t * np.diff(levels)[upper - 1]
-            for beyond, end, inner in ((below == 0, 0, 1), (below == len(levels), -1, -2)):
-                # The normal CDF through the two outermost quantiles; a step if they coincide.
-                probits, past = ndtri(levels[[end, inner]]), np.abs(t[beyond] + end)
-                tail = ndtr(probits[0] + past * (probits[0] - probits[1]))
-                cdf[beyond] = np.where(np.isnan(tail), -end, tail)
-        return np.maximum.accumulate(cdf, axis=1)
-
-
-def _closed(edges: Array, bins: Bins) -> Array:
-    """Move the highest edge of `bins` up by a hair, so that an atom on it lies inside."""
-    return np.where(edges == bins.edges[0].max(), np.nextafter(edges, np.inf), edges)
+            slope = (probits[0] - probits[1]) / (last - self.quantiles[:, inner, None])
+            line = probits[0] + (z - last) * slope
+        line[~np.isfinite(slope[:, 0]) & ~np.isnan(last[:, 0])] = np.inf if end else -np.inf
+        return line

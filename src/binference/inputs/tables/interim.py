@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from binference._checks import SHOWN, first_entries
+from binference._checks import first_entries
 from binference._types import Array, Matrix
 from binference.bins import Basis, Bins, Density
+from binference.bins.per_bin import first_bins
 from binference.inputs.columns import log_reciprocal, scale_entries
 from binference.inputs.interim import WAY_OUT, in_order, read_prior, unconstrained_pieces
 from binference.inputs.source import Converted
@@ -52,12 +53,10 @@ def convert_posteriors(
     if isinstance(prior, _Priors):
         prior.table.raise_faults()
     if bad_rows.any():
-        first = (f"bin {k}, {bins.describe(k)}" for k in np.flatnonzero(bad_bins)[:SHOWN].tolist())
         raise ValueError(
-            f"interim is zero in {bad_bins.sum()} of {bins.K} bins (first: {'; '.join(first)}) "
-            f"where the posterior has mass in {first_entries(bad_rows, noun='rows')}, so it cannot "
-            f"be divided out. {WAY_OUT}, without NaN, or remove those bins with "
-            "Bins(..., mask=...)."
+            f"interim is zero in {first_bins(bad_bins, bins)} where the posterior has mass in "
+            f"{first_entries(bad_rows, noun='rows')}, so it cannot be divided out. {WAY_OUT}, "
+            "without NaN, or remove those bins with Bins(..., mask=...)."
         )
     unconstrained = unconstrained_pieces(prior, values, log_scale, Basis(bins))
     described = "one per object" if shared is None else prior

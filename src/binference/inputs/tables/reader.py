@@ -135,7 +135,9 @@ class Table:
         """
         block = self.read(rows)
         entries = block.data if self.is_sparse else block
-        if entries.size == 0 or (entries.max() < np.inf and (log or entries.min() >= 0)):
+        # As unsigned integers, the bits of NaN and of negative numbers exceed those of infinity.
+        kind = np.float64 if log else np.uint64
+        if entries.size == 0 or entries.view(kind).max() < np.float64(np.inf).view(kind):
             return block, 0.0
         block = dense(block)
         missing, top = np.isnan(block).any(axis=1), row_max(block)

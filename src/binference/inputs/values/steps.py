@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -58,7 +57,7 @@ class Steps:
             found[:, part] = self.of_cell[basis.piece_cell[own], within.reshape(own.shape)]
         shape = (*pieces.shape, self.bins.ndim)
         drawn = self.bins.points(found, rng.random(shape)).reshape(shape)
-        exact = exact_values(source, self.bins.ndim)
+        exact = getattr(source, "exact", None)
         return drawn if exact is None else np.where(np.isnan(exact), drawn, exact)
 
     def posterior(
@@ -87,12 +86,3 @@ class Steps:
         by_cell = dense(source.subset(index).convert(self._fine, weight).values).T[self.of_cell]
         by_cell += by_cell.max(axis=1, keepdims=True) < 1e-300
         return by_cell
-
-
-def exact_values(source: Any, ndim: int) -> Array | None:
-    """Return the values, (objects, ndim), that are measured without error; NaN for the others."""
-    if hasattr(source, "sigma"):
-        return np.where(source.sigma == 0, source.mean, np.nan)
-    if hasattr(source, "_exact"):
-        return source._exact().reshape(-1, ndim)
-    return getattr(getattr(source, "integrand", None), "exact", None)

@@ -12,7 +12,6 @@ from binference._types import Array
 from binference.bins import Bins
 from binference.inputs import Likelihoods
 from binference.inputs.values import Steps, extents
-from binference.inputs.values.steps import exact_values
 from binference.results.objects.assignments import Assignments
 from binference.results.objects.columns import frame
 from binference.results.objects.prediction import Prediction
@@ -144,7 +143,7 @@ def _values(
         masses = masses.reshape(-1, len(part))
         masses = masses if in_order else collect @ masses
         figures[:, part] = _describe(masses, edges[:-1], edges[1:], level, null)
-    if (exact := exact_values(source, data.bins.ndim)) is not None:
+    if (exact := getattr(source, "exact", None)) is not None:
         known = ~np.isnan(exact[:, axis] + figures[0])
         z = exact[known, axis]
         is_null = (null[0] <= z) & (z <= null[1])
