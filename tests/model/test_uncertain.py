@@ -20,7 +20,9 @@ from binference import (
 )
 from binference.convergence import mcse
 from binference.errors import ConvergenceWarning
+from binference.model import uncertain, whitening
 from binference.samplers import HMC, NUTS, Cut, Gibbs
+from binference.samplers.joint import target_of
 
 BINS, ROWS, COUNTS = Bins.categories(2), np.array([[1, 0.3], [0.2, 1]]), np.array([40, 20])
 FOUND, INJECTED, TALLIES = np.array([8, 3]), 10, np.array([[7, 1], [1, 4], [0, 0], [2, 5]])
@@ -40,16 +42,20 @@ def tallied(tallies=TALLIES):
     return Response.from_events(column, row + 0.5, BINS, measured)
 
 
+CATALOGUES = {
+    "injections": lambda: Likelihoods(ROWS, weights=COUNTS, selection=injections("on_truth")),
+    "response": lambda: Likelihoods.from_binned(tallied(), [*COUNTS, 0]),
+}
+
+
 def case(kind, rng):
     """Return a model's arguments, and prior draws of its rows and efficiencies."""
     if kind == "injections":
         chance = rng.beta(FOUND + 0.5, INJECTED - FOUND + 0.5, (N, 2))
-        lk = Likelihoods(ROWS, weights=COUNTS, selection=injections("on_truth"))
-        return lk, None, ROWS * chance[:, None], chance
+        return CATALOGUES[kind](), None, ROWS * chance[:, None], chance
     if kind == "response":
         matrix = np.stack([rng.dirichlet(column + 1 / 4, N) for column in TALLIES.T], axis=-1)
-        lk = Likelihoods.from_binned(tallied(), [*COUNTS, 0])
-        return lk, None, matrix[:, :2], matrix[:, :3].sum(axis=1)
+        return CATALOGUES[kind](), None, matrix[:, :2], matrix[:, :3].sum(axis=1)
     theta, (one, other) = rng.standard_normal((N, 1)), (MATRIX.sum(axis=0), SHIFTED.sum(axis=0))
     chance = np.minimum(one * (other / one) ** theta, 1)
     shape = np.maximum(MATRIX / one + theta[..., None] * (SHIFTED / other - MATRIX / one), 0)
@@ -217,6 +223,66 @@ def test_gradients_match_finite_differences(prior, binned, rng):
     ahead, behind = (model.log_density_unconstrained(x + step) for step in (steps, -steps))
     gradient = model.log_density_unconstrained_and_grad(x)[1]
     assert_allclose(gradient, (ahead - behind) / 2e-6, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["injections", "response", "everything"])
+@pytest.mark.parametrize("large", [False, True])
+def test_the_sampling_coordinates_invert_and_have_the_right_force(kind, large, rng, monkeypatch):
+    if large:
+        monkeypatch.setattr(whitening, "_DENSE_METRIC", 0)
+        monkeypatch.setattr(uncertain, "_DENSE_EFFECTS", 0)
+    if kind == "everything":
+        model = everything(Dirichlet(1), rng)
+    else:
+        model = PopulationModel(CATALOGUES[kind](), Dirichlet(0.7))
+    target = target_of(model, None, rng)
+    x = rng.normal(0, 0.3, (1, len(target.coordinates.start)))
+    assert_allclose(target.coordinates.fold(target.coordinates.unfold(x)[0]), x, atol=1e-4)
+    ahead, behind = (target.value(x + step * np.eye(x.size)) for step in (1e-5, -1e-5))
+    assert_allclose(target.force(x)[0], (ahead - behind) / 2e-5, atol=2e-3)
+
+
+def fitted(lk, varied):
+    return PopulationModel(lk, systematics=Systematic("shift", varied))
+
+
+def exactly_binned():
+    return Likelihoods.from_binned(Response.from_matrix(MATRIX), COUNTS)
+
+
+def with_sky():
+    return Likelihoods(ROWS, background=Background(0.1, count=3, name="sky"))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (
+            lambda: fitted(exactly_binned(), Selection([0.5, 0.4], "on_measurement")),
+            "Vary the Response",
+        ),
+        (
+            lambda: fitted(CATALOGUES["injections"](), Selection([0.5, 0.4], "on_measurement")),
+            "does not vary",
+        ),
+        (lambda: fitted(with_sky(), Response.from_matrix(SHIFTED)), "must come from"),
+        (lambda: fitted(with_sky(), Background(0.1, count=4, name="dust")), "has only"),
+        (lambda: fitted(with_sky(), Background(0.1, name="sky")), "a count, or neither"),
+        (lambda: fitted(with_sky(), Background(0.2, count=3, name="sky")), "only its count"),
+        (
+            lambda: PopulationModel(
+                ROWS, systematics=Systematic("tilt", Selection([0.5, 0.4], "on_truth"))
+            ),
+            "Results use the name",
+        ),
+        (lambda: PopulationModel(CATALOGUES["response"]().compress()), "were compressed"),
+        (lambda: PopulationModel(ROWS, selection=injections("on_measurement")).ndim, "no joint"),
+        (lambda: PopulationModel(Likelihoods(ROWS, weights=[1e13, 1e13])), "Scale them down"),
+    ],
+)
+def test_inputs_that_make_no_model_are_refused(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
 
 
 @pytest.mark.slow

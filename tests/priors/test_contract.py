@@ -189,6 +189,47 @@ def test_bad_calls(prior):
         bound.log_density(np.ones(K + 1))
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: bi.Dirichlet.from_counts([1, 2], [1, 1]), "strength must be one number"),
+        (lambda: bi.Dirichlet.adaptive().bind(BINS), "depends on the data"),
+        (lambda: bi.Dirichlet().bind(BINS).posterior_mean([1, 2]), "counts must have shape"),
+        (lambda: bi.GammaRates(1, 0).bind(BINS).sample(1), "improper"),
+        (lambda: bi.LogNormal(1000), "log of a value"),
+        (lambda: bi.InverseGamma.between(2, 1), "times low"),
+        (lambda: bi.LogisticNormal(cov=np.eye(2)).bind(BINS), "cov must have shape"),
+        (lambda: bi.LogisticNormal().bind(BINS).log_density(np.full(K, 0.2)), "no closed-form"),
+        (lambda: bi.LogisticNormal().bind(BINS).grad_log_density(np.full(K, 0.2)), "no closed"),
+        (lambda: bi.LogisticGP(boundary_factor=1), "above 1"),
+        (lambda: bi.PolyaTree(power=30), "from -20 to 20"),
+        (lambda: bi.GeneralizedDirichlet(order="abc"), "sequence of bins"),
+        (lambda: bi.DirichletTree([0, 1], {"a": 1}), "an entry for each list"),
+        (lambda: bi.DirichletTree.from_groups([0, 0, 1]), "must map each category"),
+        (lambda: bi.DirichletTree.from_groups({0: "a", 1: "b"}, [1, 2]), "mapping from unit"),
+        (
+            lambda: bi.MixturePrior([bi.Dirichlet()]).effective_sample_size(bi.Bins([0, 1])),
+            "single",
+        ),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+def test_a_field_with_a_fixed_scale_has_the_gradient_of_its_density(rng):
+    bound = bi.LogisticNormal(scale=0.7, **RATES).bind(BINS)
+    rates = bound.sample(1, rng)[0]
+    assert_allclose(bound.grad_log_density(rates), differences(bound.log_density, rates), 1e-4)
+
+
+def test_values_have_the_coordinates_that_give_them(prior, rng):
+    bound = prior.bind(BINS)
+    value = bound.sample(3, rng)
+    assert_allclose(np.exp(bound.forward(bound.init_from_value(value))), value, 1e-3)
+
+
 @pytest.mark.parametrize("name", CONJUGATE)
 def test_updates_match_reweighted_prior_draws(name, rng):
     bound, n = PRIORS[name].bind(BINS), 100_000

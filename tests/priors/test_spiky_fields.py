@@ -3,11 +3,35 @@
 import numpy as np
 import pytest
 from agreement import limit
+from numpy.testing import assert_allclose
+from scipy import special, stats
 
 from binference import Likelihoods, LogisticNormal, LogNormal, PopulationModel
 from binference.convergence import mcse
 from binference.priors import centring
 from binference.samplers import HMC
+from binference.samplers.target import Target
+
+
+def test_the_chart_has_the_density_of_the_prior_and_its_gradient(rng):
+    efficiency, scale = np.linspace(1, 0.3, 8), LogNormal(np.log(2.5), 0.2)
+    rows = np.eye(8)[[0, 0, 1, 5]] + 0.05
+    data = Likelihoods(rows, selection=efficiency, selection_mode="on_measurement")
+    model = PopulationModel(data, LogisticNormal(scale=scale))
+    target = Target(model, None, rng)
+    centre = target.surrogate.centre
+    frame = model.blocks[0].frame(centre, slice(8), target.surrogate)
+    y, chart = frame.start + rng.normal(0, 0.3, 9), frame.chart
+
+    ratios = np.diff(y[:8] - np.log(efficiency))
+    steps = np.diff(np.eye(8), axis=0)
+    field = stats.multivariate_normal(cov=np.exp(2 * y[8]) * steps @ steps.T).logpdf(ratios)
+    total = stats.loggamma(centre.rates.sum()).logpdf(special.logsumexp(y[:8]))
+    expected = field + total + stats.norm(scale.mu, scale.sigma).logpdf(y[8])
+    assert_allclose(chart.log_density_unconstrained(y) + frame.log_constant, expected)
+    assert_allclose(chart.hyperparameters(y)["scale"], np.exp(y[8]))
+    ahead, behind = (chart.log_density_unconstrained(y + h * np.eye(9)) for h in (1e-6, -1e-6))
+    assert_allclose(chart.transform(y)[1](np.zeros(8)), (ahead - behind) / 2e-6, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from binference._checks import as_choice, as_float, refuse
+from binference._checks import as_choice, as_float, as_positive, refuse
 from binference._types import Array
 from binference.conjugate.arguments import as_counts, as_positives, as_probabilities
 from binference.conjugate.densities import (
@@ -54,7 +54,7 @@ class NormalMixture(Mixture):
     def update(self, estimate: float, error: float) -> Self:
         """Return the posterior, given an `estimate` with the standard error `error`."""
         y = _one(_finite(estimate, "estimate"), "estimate")
-        error = _one(as_positives(error, "error"), "error")
+        error = as_positive(error, "error")
         spread = np.hypot(self.stds, error)
         return self._updated(
             -0.5 * ((y - self.means) / spread) ** 2 - np.log(spread) - _LOG_ROOT_TWO_PI,
@@ -72,7 +72,7 @@ class NormalMixture(Mixture):
         >>> NormalMixture([1], means=0, stds=0.5).effective_sample_size(sigma=2)
         16.0
         """
-        sigma = _one(as_positives(sigma, "sigma"), "sigma")
+        sigma = as_positive(sigma, "sigma")
         if as_choice(method, "method", _METHODS) == "moment":
             return float(sigma**2 / self.variance)
 
@@ -290,7 +290,7 @@ class DiscreteMixture(Mixture):
 
     def effective_sample_size(self, sigma: float) -> float:
         """Return the number of observations, each of s.d. `sigma`, whose mean is as precise."""
-        sigma = _one(as_positives(sigma, "sigma"), "sigma")
+        sigma = as_positive(sigma, "sigma")
         return float(sigma**2 / self.variance) if self.variance else np.inf
 
     def _tails(self, x: Array, upper: bool) -> Array:

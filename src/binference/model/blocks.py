@@ -11,14 +11,11 @@ from binference._types import Array
 from binference.model import squares
 from binference.model.charts import TOTAL_EXPONENT, Detected, LogCounts, WithTotal
 from binference.model.coordinates import rates_of
-from binference.priors.base import BoundPrior, Frame
+from binference.priors.base import BARRIER, BoundPrior, Frame
 from binference.priors.kernel import KernelPrior
 from binference.priors.simplex import normalised
 from binference.priors.sliding import sliding_frame
 from binference.rows.term import DENSE_LIMIT, Expansion, Term
-
-# The centre counts each prior exponent as at least this, which keeps it off the boundary.
-BARRIER = 0.5
 
 
 class Block(Protocol):

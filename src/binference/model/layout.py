@@ -12,9 +12,7 @@ from scipy import sparse
 
 from binference._types import Array, Matrix
 from binference.inputs import Likelihoods
-from binference.inputs.objects import first_positions
 from binference.priors.simplex import normalised
-from binference.rows import passes
 from binference.rows.term import Design
 
 
@@ -90,7 +88,6 @@ class Layout:
         self.groups: Matrix = sparse.csr_array(
             (np.ones(len(group)), (np.arange(len(group)), group))
         )
-        self._check_rows(likelihoods)
 
     @property
     def gammas(self) -> list[tuple[float, float]]:
@@ -123,15 +120,3 @@ class Layout:
         counts = np.tile(self.fixed, (*log_rates.shape[:-1], 1)) if fixed is None else fixed.copy()
         counts[..., self.free] = np.exp(log_rates[..., self.size :])
         return counts
-
-    def _check_rows(self, likelihoods: Likelihoods) -> None:
-        usable = self.design(np.ones(self.design.size)) > 0
-        if usable.all():
-            return
-        if lost := likelihoods.rows.sum(passes.unexplained, usable.astype(float)):
-            objects = first_positions(lost, likelihoods.N, "objects")
-            raise ValueError(
-                f"{objects} can only come from bins where the "
-                "selection is zero, so they could not have been detected. Correct the selection, "
-                "add a Background, or remove them with likelihoods.subset(...)."
-            )

@@ -10,12 +10,15 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from binference._checks import as_count, as_float, refuse
+from binference._checks import as_count, as_float, brief, refuse
 from binference._types import Array, Seed
 from binference.bins import Basis, Bins
 from binference.conjugate.arguments import on_simplex
 
 Pullback: TypeAlias = Callable[[Array], Array]
+
+# The centre counts each prior exponent as at least this, which keeps it off the boundary.
+BARRIER = 0.5
 
 
 class Chart(Protocol):
@@ -292,24 +295,6 @@ def as_points(points: Any, name: str, size: int) -> Array:
         raise ValueError(f"{name} must have shape (..., {size}), not {array.shape}.")
     refuse(np.isnan(array), None, f"{name} is NaN", "Pass numbers.")
     return array
-
-
-def as_positive(value: Any, name: str) -> float:
-    """Return a scalar argument that must be positive and finite."""
-    number = as_float(value, name)
-    if number.ndim or not 0 < number < np.inf:
-        raise ValueError(f"{name} must be one positive, finite number, not {brief(value)}.")
-    return float(number)
-
-
-def brief(value: Any) -> str:
-    """Describe an argument in a few characters."""
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    if isinstance(value, dict | list | tuple) or np.ndim(value):
-        text = repr(value.tolist() if isinstance(value, np.ndarray) else value)
-        return text if len(text) <= 40 and "\n" not in text else f"<{len(value)} entries>"
-    return repr(value)
 
 
 def slices(sizes: Sequence[int]) -> list[slice]:

@@ -110,8 +110,9 @@ def centred_frame(mean: Array, groups: Groups, evidence: Evidence, fractions: bo
     """Return the `CentredChart` around the posterior's mode, or counts for a spiky field."""
     fit = _find_mode(mean, groups, evidence)
     if fractions and is_spiky(groups, fit.u):
-        field = fit.coefficients @ groups.modes
-        return counts_frame(mean, groups, evidence, field, fit.u, fit.information)
+        return counts_frame(
+            mean, groups, evidence, fit.u, _expand(evidence, evidence.log_values)[1]
+        )
     chart, n = CentredChart(mean, groups, fit), groups.n_modes
     moved, prior_precision = chart.coefficients(np.eye(n + 1, n), fit.u)[:2]
     jacobian = moved[:n] - moved[n]
@@ -166,12 +167,17 @@ def _newton(
     Return the coefficients, the share of each one's variance that the data remove, and the
     positive part of the likelihood's curvature.
     """
-    gradient, curvature = evidence.expand(mean + field)
-    values, vectors = np.linalg.eigh(curvature)
-    information = (vectors * np.maximum(values, 0)) @ vectors.T
+    gradient, information = _expand(evidence, mean + field)
     terms = np.column_stack([information, information @ field + gradient])
     solved = modes @ _integrated(information, (modes.T * variances) @ modes, terms)
     return variances * solved[:, -1], variances * (solved[:, :-1] * modes).sum(axis=1), information
+
+
+def _expand(evidence: Evidence, log_values: Array) -> tuple[Array, Array]:
+    """Return the likelihood's gradient, and the positive part of its curvature."""
+    gradient, curvature = evidence.expand(log_values)
+    values, vectors = np.linalg.eigh(curvature)
+    return gradient, (vectors * np.maximum(values, 0)) @ vectors.T
 
 
 def _integrated(information: Array, covariance: Array, terms: Array) -> Array:

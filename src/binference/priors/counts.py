@@ -7,10 +7,10 @@ are straight in the counts and sharply bent in their logs, so it is sampled as l
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import gammaln, softmax
+from scipy.special import gammaln
 
 from binference._types import Array
-from binference.priors.base import Evidence, Frame, Pullback
+from binference.priors.base import BARRIER, Evidence, Frame, Pullback
 from binference.priors.modes import Groups
 from binference.priors.simplex import log_sum, normalised
 
@@ -60,18 +60,22 @@ class CountsChart:
 
 
 def counts_frame(
-    mean: Array, groups: Groups, evidence: Evidence, field: Array, u: Array, information: Array
+    mean: Array, groups: Groups, evidence: Evidence, u: Array, information: Array
 ) -> Frame:
-    """Return the `CountsChart` around a `field`, where the likelihood has `information`."""
-    size, total = len(mean), float(np.exp(evidence.log_values) @ evidence.efficiency)
+    """Return the `CountsChart` around the centre, where the likelihood has `information`.
+
+    The field's own mode lies in a corner, and would hide how far its empty bins can fill.
+    """
+    counts = np.exp(evidence.log_values) * evidence.efficiency
+    size, total = len(mean), float(counts.sum())
     chart = CountsChart(mean, groups, evidence.efficiency, total)
-    shares = softmax(mean + field + np.log(evidence.efficiency))
     root = chart.unmixing * np.exp(-groups.log_scales(u)[0])
     precision = np.eye(chart.ndim) * size
-    precision[:size, :size] = information + root @ root.T + total * np.outer(shares, shares)
+    precision[:size, :size] = information + root @ root.T + np.outer(counts, counts / total)
+    precision[:size, :size] += BARRIER * np.eye(size)
     # The tail of an empty bin is about as long as the field's s.d.
     exponents = np.append(np.linalg.norm(root, axis=1), np.full(len(u), np.nan))
     volume = np.log(np.linalg.svd(groups.modes, compute_uv=False)).sum() + 0.5 * np.log(size)
     constant = -0.5 * groups.n_modes * np.log(2 * np.pi) - volume - gammaln(total)
-    start = np.append(np.log(total * shares), u)
+    start = np.append(np.log(counts), u)
     return Frame(chart, start, precision, exponents, n_informed=chart.ndim, log_constant=constant)

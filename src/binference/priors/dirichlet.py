@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import digamma
 
 from binference import conjugate
-from binference._checks import as_count, as_float, refuse
+from binference._checks import as_count, as_float, as_positive, brief, refuse
 from binference._types import Array, Seed
 from binference.bins import Bins, Density
-from binference.priors.base import PopulationPrior, Support, as_positive, brief
+from binference.priors.base import PopulationPrior, Support
 from binference.priors.kernel import ConjugatePrior
 
 

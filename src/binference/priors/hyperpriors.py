@@ -12,9 +12,8 @@ import numpy as np
 from scipy import special
 
 from binference import conjugate
-from binference._checks import as_float
+from binference._checks import as_float, as_positive, brief
 from binference._types import Array
-from binference.priors.base import as_positive, brief
 
 
 class Hyperprior(ABC):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import as_float, refuse
+from binference._checks import as_float, as_positive, brief, refuse
 from binference._labels import axis_labels, match_labels
 from binference._types import Array
-from binference.priors.base import BoundPrior, PopulationPrior, Support, as_positive, brief
+from binference.priors.base import BoundPrior, PopulationPrior, Support
 from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.field import BoundField
 from binference.priors.hyperpriors import Fixed, HalfNormal, as_hyperprior

@@ -9,20 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from binference._checks import as_float
+from binference._checks import as_float, brief
 from binference._types import Array, Seed
 from binference.bins import Basis, Bins
 from binference.conjugate import DirichletMixture
 from binference.conjugate.arguments import as_probabilities
-from binference.priors.base import (
-    BoundPrior,
-    Evidence,
-    Frame,
-    PopulationPrior,
-    Pullback,
-    Support,
-    brief,
-)
+from binference.priors.base import BoundPrior, Evidence, Frame, PopulationPrior, Pullback, Support
 from binference.priors.dirichlet import BoundDirichlet, Dirichlet
 from binference.priors.kernel import KernelPrior
 from binference.priors.rates import BoundGamma

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from binference._checks import as_choice, as_count
+from binference._checks import as_choice, as_count, as_positive
 from binference._types import Array
-from binference.priors.base import Pullback, Support, as_positive
+from binference.priors.base import Pullback, Support
 from binference.priors.hyperpriors import Fixed, HalfNormal, Hyperprior, InverseGamma, as_hyperprior
 from binference.priors.logistic import LogisticPrior, field_group, grid_modes, knot_indices
 from binference.priors.modes import Group

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import as_count
+from binference._checks import as_count, as_positive
 from binference._types import Array
-from binference.priors.base import Support, as_positive
+from binference.priors.base import Support
 from binference.priors.hyperpriors import HalfNormal, as_hyperprior
 from binference.priors.logistic import LogisticPrior, field_group, grid_modes, per_bin_modes
 from binference.priors.modes import Group

@@ -8,6 +8,8 @@ import numpy as np
 
 from binference._types import Array
 
+ASYMPTOTE = 36.0  # beyond plus or minus this, softplus(x) is x or exp(x) in double precision
+
 
 def helmert(x: Array) -> Array:
     """Map K - 1 coordinates to K numbers that sum to zero, keeping lengths."""
@@ -51,6 +53,14 @@ def normalised(log_values: Array) -> Array:
 def through_normalisation(gradient: Array, log_fractions: Array) -> Array:
     """Turn a gradient in ``normalised(y)`` into the gradient in ``y``."""
     return gradient - np.exp(log_fractions) * row_sums(gradient)
+
+
+def softplus(x: Array) -> tuple[Array, Array]:
+    """Return ``log(1 + exp(x))`` and its derivative."""
+    grown = np.exp(np.minimum(x, ASYMPTOTE))
+    whole = grown + 1
+    # The second term restores what adding one rounded away. It is thrice as fast as log1p.
+    return np.maximum(np.log(whole) + (grown - (whole - 1)) / whole, x), grown / whole
 
 
 @lru_cache(16)

@@ -8,10 +8,9 @@ import numpy as np
 from scipy.special import gammaln, softmax
 
 from binference._types import Array
-from binference.priors.base import Evidence
+from binference.priors.base import BARRIER, Evidence
 from binference.rows.term import DENSE_LIMIT
 
-_FLOOR = 0.5  # of each concentration, which keeps the centre off the boundary
 _ROUNDS = 25
 
 
@@ -51,7 +50,7 @@ def fit_sites(
         Those of u.
     """
     rho, dense = softmax(evidence.log_values), len(base) <= DENSE_LIMIT
-    u, alpha = np.inf, np.full(len(base), _FLOOR)
+    u, alpha = np.inf, np.full(len(base), BARRIER)
     for _ in range(_ROUNDS if dense else 1):
         gradient, information = evidence.expand(np.log(rho))
         # The data say nothing of a common factor; restore what removing it took from the diagonal.
@@ -64,7 +63,7 @@ def fit_sites(
             marginal = Sites.matching(rho, gradient, 1 / variances - alpha)
         weights = softmax(log_prior + marginal.log_evidence(np.exp(grid), base))
         previous, u = u, float(weights @ grid)
-        alpha = np.maximum(np.exp(u) * base, _FLOOR)
+        alpha = np.maximum(np.exp(u) * base, BARRIER)
         if not dense:
             break
         ascent = gradient + alpha - alpha.sum() * rho

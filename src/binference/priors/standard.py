@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from binference._types import Array
-from binference.priors.simplex import log_sum, row_sums
+from binference.priors.simplex import log_sum, row_sums, softplus
 
 
 class StandardGammas:
@@ -37,8 +37,8 @@ class StandardGammas:
         self._scale = np.sqrt(self._q + 1)
         x = z + self._q / self._scale - np.log1p(1 / self._q)
         self._depth = 1 / (alpha * (1 + alpha))
-        soft, self._rise = _softplus(x)
-        self._fold, self._fall = _softplus(-np.log1p(1 / alpha) - x)
+        soft, self._rise = softplus(x)
+        self._fold, self._fall = softplus(-np.log1p(1 / alpha) - x)
         self._slope = self._rise / soft
         self._stretch = self._slope + self._depth * self._fall
         self.logs = np.log(self._scale * soft) - self._depth * self._fold
@@ -73,9 +73,3 @@ class StandardGammas:
     @cached_property
     def _log_total(self) -> Array:
         return log_sum(self.logs)
-
-
-def _softplus(x: Array) -> tuple[Array, Array]:
-    """Return ``log(1 + exp(x))`` and its derivative."""
-    grown = np.exp(np.minimum(x, 36.0))
-    return np.maximum(np.log1p(grown), x), grown / (1 + grown)

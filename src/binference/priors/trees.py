@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from binference._checks import as_float, refuse
+from binference._checks import as_float, as_positive, brief, refuse
 from binference._labels import axis_labels, first_labels, plain_labels, refuse_repeats
 from binference._types import Array
 from binference.bins import Bins
-from binference.priors.base import PopulationPrior, Support, as_positive, brief
+from binference.priors.base import PopulationPrior, Support
 from binference.priors.branches import Branches
 from binference.priors.dirichlet import base_masses, checked
 from binference.priors.intervals import Intervals
