@@ -185,3 +185,16 @@ def test_the_positions_of_categories_are_their_centers():
     bins = Bins.categories(["a", "b"], {"b": 5, "a": 0.5})
     assert_array_equal(pickle.loads(pickle.dumps(bins)).centers, [0.5, 5])
     assert bins != Bins.categories(["a", "b"])
+
+
+def test_bounds_and_extent_rise_whichever_way_the_edges_run():
+    bins = Bins.grid([3, 1, 0], [1, 10, 100], measure=[None, "log"], mask=[[0, 1], [1, 1]])
+    assert bins.bounds.tolist() == [[[1, 10], [0, 1], [0, 10]], [[3, 100], [1, 10], [1, 100]]]
+    assert bins.extent.tolist() == [[0, 1], [3, 100]]
+    assert not bins.is_linear
+
+
+@pytest.mark.parametrize("container", [list, np.array])
+def test_numbers_are_found_among_labels(container):
+    found = Bins.categories([7, "a", 2]).index(container([[2.0, 7.0], [np.nan, 3.0]]))
+    assert found.tolist() == [[2, 0], [-1, -1]]

@@ -75,3 +75,15 @@ def test_draws_are_not_taken_for_objects(rng):
     draws = xr.DataArray(rng.random((50, 30)), dims=["draw", "star"])
     with pytest.raises(ValueError, match="starts with the dimension 'draw'"):
         Likelihoods.from_samples(draws, Bins([0, 0.5, 1]), "flat")
+
+
+def test_ids_of_none_leave_the_index_as_the_ids():
+    table = pd.DataFrame([[0.5, 2.0], [1.5, 1.0]], index=["b", "a"])
+    line = Bins([0, 1, 2])
+    for lk in (
+        Likelihoods.from_log(table, ids=None),
+        Likelihoods.from_table(table, kind="likelihood", ids=None),
+        Likelihoods.from_gaussian(table[0], 0.1, line, ids=None),
+        Likelihoods.from_density(stats.norm(table[0]), line, "likelihood", ids=None),
+    ):
+        assert list(lk.ids) == ["b", "a"]

@@ -21,6 +21,14 @@ def logistic(z, loc=LOC, scale=SCALE):
     return 1 / (4 * scale * np.cosh((z - loc) / (2 * scale)) ** 2)
 
 
+def log_normal(z, mean, sigma):
+    return -(((z - mean) / sigma) ** 2) / 2 - np.log(sigma * np.sqrt(2 * np.pi))
+
+
+def normal(z, mean, sigma):
+    return np.exp(log_normal(z, mean, sigma))
+
+
 FORMS = {
     "args": {"f": logistic, "args": (LOC, SCALE)},
     "logs": {"f": stats.logistic.logpdf, "args": (LOC, SCALE), "log": True},
@@ -81,7 +89,7 @@ def test_where_the_prior_is_zero_the_likelihood_is_unknown():
 @given(st.floats(0.01, 0.99), st.floats(-10, -2), st.booleans())
 def test_narrow_peaks_are_found(mean, log_sigma, log):
     sigma = 10 ** (log_sigma if log else max(log_sigma, -6))
-    f = stats.norm.logpdf if log else stats.norm.pdf
+    f = log_normal if log else normal
     lk = from_density(f, UNIT, "likelihood", args=([mean, 0.4 + sigma], sigma), log=log)
     expected = absolute(Likelihoods.from_gaussian([mean, 0.4 + sigma], sigma, UNIT))
     assert_rows(lk, expected, rtol=1e-4, floor=1e-9)
@@ -94,10 +102,10 @@ def test_a_peak_that_cannot_be_found_is_an_error():
 
 def test_a_second_mode_and_a_spike_on_a_base_are_kept(rng):
     def two_modes(z, second):
-        return np.logaddexp(stats.norm.logpdf(z, 0.1, 1e-6), stats.norm.logpdf(z, second, 1e-6))
+        return np.logaddexp(log_normal(z, 0.1, 1e-6), log_normal(z, second, 1e-6))
 
     def spike(z, second):
-        return 1 + stats.norm.pdf(z, second, 1 / 4000)
+        return 1 + normal(z, second, 1 / 4000)
 
     second = rng.uniform(0.3, 0.9, 50)
     for f, log in ((two_modes, True), (spike, False)):
@@ -155,7 +163,7 @@ def test_hipparcos_rows_match_brute_force(data):
     bins = Bins.grid(np.linspace(-0.3, 3, 21), np.linspace(-2, 14, 21))
 
     def log_likelihood(z, v, parallax, error):
-        return stats.norm.logpdf(parallax, 10 ** ((z[..., 1] - v + 10) / 5), error)
+        return log_normal(parallax, 10 ** ((z[..., 1] - v + 10) / 5), error)
 
     lk = from_density(
         log_likelihood,
@@ -171,7 +179,7 @@ def test_hipparcos_rows_match_brute_force(data):
     chosen += list(np.flatnonzero(stars["B_V"].isna())[:3])
     v, parallax, error, colour = stars.loc[chosen, ["Vmag", "Plx", "e_Plx", "B_V"]].to_numpy().T
     in_magnitude = rows_1d(
-        lambda m: stats.norm.pdf(parallax, 10 ** ((m - v + 10) / 5), error),
+        lambda m: normal(parallax, 10 ** ((m - v + 10) / 5), error),
         Basis(Bins(bins.edges[1])),
     )
     in_colour = [
@@ -218,3 +226,11 @@ def test_tied_and_crossing_quantiles_keep_all_the_mass(quantiles):
 def test_missing_quantiles_are_named(row, levels):
     with pytest.raises(ValueError, match=r"No bin.*\[1\]"):
         from_quantiles([QUANTILES, row], levels, LINES["unequal"], interim="flat")
+
+
+def test_only_the_tails_of_quantiles_may_reach_past_their_prior():
+    levels, prior = [0.1, 0.5, 0.9], stats.uniform(0, 0.6)
+    lk = from_quantiles([[0.3, 0.4, 0.5]], levels, UNIT, interim=prior)
+    np.testing.assert_array_equal(lk.values[0] > 0, [True, True, True, False, False])
+    with pytest.raises(ValueError, match="interim is zero where"):
+        from_quantiles([[0.3, 0.4, 0.7]], levels, UNIT, interim=prior)

@@ -130,3 +130,15 @@ def test_tacks_rows(data):
     lk = Likelihoods.from_binomial(np.arange(1, 10), 9, points=published[-1] ** (1 / 9))
     assert_rows(lk, published, rtol=1e-8)
     np.testing.assert_allclose(lk.bins.centers[[0, -1]], [0.00177, 0.99823], atol=1e-5)
+
+
+def test_repeated_counts_get_the_rows_of_single_ones():
+    counts, bins = np.array([3, 0, np.nan, 9]), Bins([0, 1, 3, 8])
+    picks = np.array([3, 0, 0, 1, 3, 1, 0, 3])
+    once, repeated = (Likelihoods.from_poisson(counts[i], bins) for i in ([0, 1, 1, 3], picks))
+    np.testing.assert_allclose(absolute(repeated), absolute(once)[picks], rtol=1e-12)
+    outside = stats.gamma.sf(8, counts[picks] + 1)
+    np.testing.assert_allclose(repeated.meta["outside_fraction"], outside)
+    with pytest.raises(ValueError, match=r"2 of 10 rows \(first: \[8\], \[9\]\)"):
+        Likelihoods.from_poisson(counts[[*picks, 2, 2]], bins)
+    assert Likelihoods.from_poisson([], bins).shape == (0, 3)

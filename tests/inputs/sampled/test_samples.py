@@ -253,3 +253,13 @@ def test_black_hole_spins(data, spins, mean):
     fraction = np.linspace(0.0005, 0.9995, 1000)
     posterior = (lk.values @ [fraction, 1 - fraction]).prod(axis=0)
     assert np.average(fraction, weights=posterior) == pytest.approx(mean, abs=0.001)
+
+
+@pytest.mark.parametrize("cells", [4, 400])
+def test_kept_samples_and_their_counts_give_the_same_overlaps(rng, cells):
+    samples, basis = rng.uniform(0, 1, (5, 30)), Basis(Bins.linear(0, 1, cells))
+    counts = np.array([np.histogram(row, basis.bins.edges[0])[0] for row in samples])
+    expected = np.where(counts > 0, 1 / np.maximum(counts, 1), 0)
+    kept, counted = (convert(samples, basis, keep_samples=keep) for keep in (True, False))
+    assert_allclose(kept.source.overlaps(basis).ratios.toarray(), expected)
+    assert_allclose(counted._converted.cell_counts.overlaps(basis).ratios.toarray(), expected)

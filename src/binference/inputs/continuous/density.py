@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -103,8 +104,10 @@ class FromDensity(Convertible):
         as_choice(missing, "missing", ("error", "unmeasured"))
         if not isinstance(args, tuple):
             raise TypeError("args must be a tuple of arrays, such as (value, error) or (value,).")
+        if exact is not None and not (isinstance(exact, Mapping) and exact):
+            raise TypeError("exact must be a dict from an axis to its values, as in {0: colour}.")
         parameters = (*getattr(f, "args", ()), *f.kwds.values()) if hasattr(f, "kwds") else ()
-        labels = (axis_labels(a, 0) for a in (f, *parameters, *args, *dict(exact or {}).values()))
+        labels = (axis_labels(a, 0) for a in (f, *parameters, *args, *(exact or {}).values()))
         ids = next((found for found in labels if found is not None), None)
         default_ids(options, ids)
         settings = (Accuracy(tol, max_depth), None if n_sub is None else as_count(n_sub, "n_sub"))

@@ -57,10 +57,8 @@ def _for_all(f: Callable[..., Any], log: bool, n: int, one_z: bool, z: Array, _:
     return logs.reshape(*z.shape[:2], n)
 
 
-def exact_values(exact: Any, ndim: int, ids: Array | None, missing: str) -> Array:
+def exact_values(exact: Mapping[int, Any], ndim: int, ids: Array | None, missing: str) -> Array:
     """Return (N, ndim) values, NaN on the axes to integrate, from a dict of axis to values."""
-    if not isinstance(exact, Mapping) or not exact:
-        raise TypeError("exact must be a dict from an axis to its values, such as {0: colour}.")
     n = np.size(next(iter(exact.values())))
     table = np.full((n, ndim), np.nan)
     for axis, given in exact.items():
