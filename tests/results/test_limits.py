@@ -175,3 +175,20 @@ def test_one_bin_and_unseen_bins():
     assert infer(Likelihoods([[1.0]]), Dirichlet(0.1), rng=0).upper_limit().tolist() == [1]
     rows = Likelihoods([[1, 0, 0]], weights=[9], selection=Selection([1, 0, 1], "on_truth"))
     assert np.isnan(infer(rows, rng=0).upper_limit()).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("on_rates", [False, True])
+def test_hundreds_of_scarce_bins_each_get_their_own_limit(on_rates, rng):
+    counts = np.r_[5000, np.arange(299) % 3 == 0]
+    alpha, rate = rng.uniform(0.001, 0.02, 300), rng.uniform(0, 3, 300) * on_rates
+    rows = Likelihoods(np.eye(300)[counts > 0], weights=counts[counts > 0])
+    draws = rng.gamma(counts + alpha, 1 / (1 + rate), (64, 300))
+    if on_rates:
+        model, exact = PopulationModel(rows, GammaRates(alpha, rate)), stats.gamma(counts + 1)
+        found = PopulationResult.from_samples(model, draws).upper_limit(which="rates") * (1 + rate)
+    else:
+        model = PopulationModel(rows, Dirichlet(alpha))
+        exact = stats.beta(counts + 1, (counts + alpha).sum() - counts - alpha)
+        fractions = draws / draws.sum(axis=1, keepdims=True)
+        found = PopulationResult.from_samples(model, fractions, rng=rng).upper_limit()
+    assert_allclose(found[1:], exact.ppf(0.95)[1:], rtol=RTOL)

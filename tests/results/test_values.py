@@ -155,3 +155,14 @@ def test_categories_have_no_values_but_show_an_object_that_fits_none(rng):
     assert (table["bin"][0], np.flatnonzero(table["outlier"] > 15).tolist()) == ("null", [7])
     with pytest.raises(ValueError, match="no values"):
         result.sample_values()
+
+
+@pytest.mark.parametrize("offset", [0, -1e9])
+def test_the_table_of_a_flat_row_is_that_of_the_population(offset):
+    model = PopulationModel(Likelihoods([[1, 1, 1]], Bins(offset + np.array([0, 1, 2, 4]))))
+    result = PopulationResult.from_samples(model, [[0.5, 0.1, 0.4]])
+    table = result.object_table(level=0.1, null=(offset + 0.5, offset + 1.5))
+    exact = stats.rv_histogram(([0.5, 0.1, 0.4], [0, 1, 2, 4]), density=False)
+    found = [table[name][0] - offset for name in ("mean", "lower", "upper")]
+    assert_allclose(found, [exact.mean(), *exact.interval(0.1)], atol=1e-5)
+    assert_allclose([table[name][0] for name in ("std", "lfdr", "lfsr")], [exact.std(), 0.3, 0.55])

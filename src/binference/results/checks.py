@@ -115,7 +115,7 @@ class CheckedDraws(PopulationDraws):
         return super()._moments(which)
 
     def _input_problems(self) -> list[str]:
-        raise NotImplementedError
+        return self._twins
 
     @cached_property
     def _twins(self) -> list[str]:

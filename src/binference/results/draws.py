@@ -10,7 +10,7 @@ import numpy as np
 from binference._checks import frozen
 from binference._types import Array
 from binference.model import PopulationModel
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import normalised
 from binference.results.breakdown import Breakdown, breakdown, sources_of
 from binference.results.statistics import Statistics
 from binference.rows.limits import check_size
@@ -55,8 +55,8 @@ class PopulationDraws(Statistics):
             pieces = layout.to_pieces(np.exp(self._log_fractions)) * self._efficiency
             counts = pieces @ layout.groups[: len(layout.seen), : self.model.bins.K]
             return counts / counts.sum(axis=1, keepdims=True)
-        logs = self._log_rates[:, : layout.size]
-        return layout.to_bins(np.exp(logs - log_sum(logs)), layout.detected)
+        logs = normalised(self._log_rates[:, : layout.size])
+        return layout.to_bins(np.exp(logs), layout.detected)
 
     @property
     def background(self) -> dict[str, Array]:

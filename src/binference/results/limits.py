@@ -20,7 +20,7 @@ from binference.model.charts import TOTAL_EXPONENT
 from binference.model.coordinates import rates_of
 from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.rates import BoundGamma
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import normalised
 from binference.rows.store import Block
 
 TABULATED = ("fractions", "rates", "selected")
@@ -92,7 +92,7 @@ def conditional_limits(
     if not model.has_total:
         power = float(not model.term.total)
         totals = rng.gamma(model.term.total / worth + power, worth, (len(log_rates), 1))
-        log_rates = log_rates - log_sum(log_rates) + np.log(totals + 1e-100)
+        log_rates = normalised(log_rates) + np.log(totals + 1e-100)
     rates = rates_of(log_rates)
     own, selection = rates[:, : layout.size], layout.efficiencies(efficiency)
     true, detected = layout.to_bins(own / selection), layout.to_bins(own, layout.detected)
@@ -103,8 +103,8 @@ def conditional_limits(
     fields = np.array([*(each.T for each in by_draw), *sums])
     prior, step = _prior_of(model, bins, power), max(1, _POINTS // (_NODES * len(rates)))
     for start in range(0, len(bins), step):
-        part, large = slice(start, start + step), slice(*owner.searchsorted([start, start + step]))
-        lines = _Lines(*fields[:, part], owner[large] - start, weights[large], scores[large])
+        part, some = slice(start, start + step), slice(*owner.searchsorted([start, start + step]))
+        lines = _Lines._make([*fields[:, part], owner[some] - start, weights[some], scores[some]])
         table[part], rough[part] = _tabulate(lines, prior.of(part), offsets, worth)
     return Limits(bins, table, rough)
 
@@ -253,12 +253,13 @@ def _scores(model: PopulationModel, columns: Array, directions: Matrix) -> tuple
 def _block_scores(
     block: Block, columns: Array, directions: Matrix
 ) -> tuple[Array, list[tuple[Array, Array, Array]]]:
-    inverse = 1 / np.maximum(block.values @ columns.T, 1e-100)
+    inverse, weights = block.values @ columns.T, block.weights[:, None]
+    np.reciprocal(np.maximum(inverse, 1e-100, out=inverse), out=inverse)
     rises = block.values @ directions
-    large = rises * (inverse.mean(axis=1) * np.minimum(block.weights, 1))[:, None] > _EXACT_ABOVE
+    large = rises * (inverse.mean(axis=1, keepdims=True) * np.minimum(weights, 1)) > _EXACT_ABOVE
     row, owner = large.nonzero()
     scores = (rises[row, owner][:, None] if len(row) else 0) * inverse[row]
     small = rises * (rises > 1e-100) - rises * large  # subnormal squares would be slow
-    weighted = inverse * block.weights[:, None]
-    sums = np.array([small.T @ weighted, (small * small).T @ (weighted * inverse)])
-    return sums, [(owner, block.weights[row], scores)]
+    first = (small * weights).T @ inverse
+    second = (small * small * weights).T @ np.square(inverse, out=inverse)
+    return np.array([first, second]), [(owner, block.weights[row], scores)]

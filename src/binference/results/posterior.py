@@ -199,10 +199,9 @@ class PopulationResult(
         return f"R-hat {figures['rhat'].max():.3f}, ESS {ess:.0f}, {state}"
 
     def _input_problems(self) -> list[str]:
-        return self._twins + self._refolding_problems()
+        return super()._input_problems() + self._refolding_problems()
 
     def _mixing(self, chains: Array | None = None) -> dict[str, Array]:
-        """Return the table's columns on the bins' chains, or on other `chains` from this fit."""
         figures, n = self.diagnostics, self.bins.K
         if chains is not None:
             figures, n = assess(chains, self.info.get("n_superchains"))._asdict(), chains.shape[2]

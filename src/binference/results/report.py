@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -27,8 +28,8 @@ def plotted(bins: Bins, which: str | None) -> str:
     return quantity_of(which or ("density" if bins.ordered else "fractions"))
 
 
-class Report(Statistics):
-    """What is reported of draws. A subclass supplies the members that are only declared here."""
+class Report(Statistics, ABC):
+    """What is reported of draws."""
 
     unconstrained: Array
     _stack: Callable[[str], Array]
@@ -48,7 +49,7 @@ class Report(Statistics):
         Examples
         --------
         >>> from binference import Likelihoods, infer
-        >>> result = infer(Likelihoods(np.eye(50)[:1], weights=[1000]), rng=0)
+        >>> result = infer(Likelihoods(np.eye(20)[:1], weights=[1000]), rng=0)
         >>> result.upper_limit(which="rates")[-1].round()
         np.float64(3.0)
         """
@@ -255,36 +256,39 @@ class Report(Statistics):
         return {}
 
     @property
+    @abstractmethod
     def _masses(self) -> Matrix:
         """The share of each of the model's components in each bin."""
-        raise NotImplementedError
 
     @property
+    @abstractmethod
     def _occupancy(self) -> Array:
         """The expected number of the catalogue's objects in each bin."""
-        raise NotImplementedError
 
     @property
+    @abstractmethod
     def _concentrations(self) -> Array | None:
         """The prior's ``alpha`` in each bin, if it has one."""
-        raise NotImplementedError
 
     @property
+    @abstractmethod
     def _tilted_draws(self) -> Array:
         """The fractions or rates of which the prior is a power."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _upper_limit(self, level: float, quantity: str, refit: bool) -> Array:
-        raise NotImplementedError
+        """Return the limits; without `refit`, NaN for those that take a new fit."""
 
+    @abstractmethod
     def _information_ratio(self, masses: Matrix) -> Array:
-        raise NotImplementedError
+        """Return `prior_information_ratio` for bins that have these shares of the components."""
 
+    @abstractmethod
     def _mixing(self, chains: Array | None = None) -> dict[str, Array]:
-        raise NotImplementedError
+        """Return the table's columns on the bins' chains, or on other `chains` from this fit."""
 
-    def _title(self, contents: str) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def _title(self, contents: str) -> str: ...
 
-    def _notes(self) -> list[str]:
-        raise NotImplementedError
+    @abstractmethod
+    def _notes(self) -> list[str]: ...

@@ -12,7 +12,6 @@ from binference._types import Array, Matrix
 from binference.model.coordinates import rates_of
 from binference.priors.base import BoundPrior
 from binference.priors.dirichlet import BoundDirichlet
-from binference.priors.kernel import KernelPrior
 from binference.priors.rates import BoundGamma
 from binference.priors.simplex import log_sum
 from binference.results import limits
@@ -126,11 +125,7 @@ def _prior_variance(prior: BoundPrior, masses: Matrix, seed: int) -> Array:
     if isinstance(prior, BoundDirichlet) and (masses.data == 1).all():
         alpha = masses @ prior.alpha
         return np.asarray(polygamma(1, alpha) + polygamma(1, alpha.sum() - alpha))
-    rng = np.random.default_rng(seed)
-    if isinstance(prior, KernelPrior):
-        logs = prior.sample_logs(_N_DRAWS, rng)
-    else:
-        logs = prior.forward(prior.sample_unconstrained(_N_DRAWS, rng))
+    logs = prior.sample_logs(_N_DRAWS, np.random.default_rng(seed))
     return _log_odds(logs, masses).var(axis=0)
 
 

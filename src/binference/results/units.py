@@ -92,7 +92,7 @@ def sliced(bins: Bins, given: Mapping[int | str, Any]) -> Units:
         line, value = Bins(bins.edges[axis]), as_float(value, "given")
         if not value.ndim:
             inside = np.arange(line.K) == line.index(value)
-        elif value.shape == (2,) and _among(value, line.edges[0]):
+        elif value.shape == (2,) and among_edges(value, line.edges[0]):
             inside = (line.centers > value.min()) & (line.centers < value.max())
         else:
             raise ValueError(
@@ -182,7 +182,7 @@ def _grid_positions(bins: Bins, grid: Any) -> Array:
 def _coarser(bins: Bins, coarse: Bins) -> Units:
     for each in (bins, coarse):
         each.require_ordered("Bins as units")
-    aligned = coarse.ndim == bins.ndim and all(map(_among, coarse.edges, bins.edges))
+    aligned = coarse.ndim == bins.ndim and all(map(among_edges, coarse.edges, bins.edges))
     if not aligned or (index := coarse.index(bins.centers)).min() < 0:
         raise ValueError(
             f"units is {coarse}, which does not merge whole bins of {bins}. Take its edges from "
@@ -194,7 +194,7 @@ def _coarser(bins: Bins, coarse: Bins) -> Units:
     return Units(merged, (np.cumsum(filled) - 1)[index])
 
 
-def _among(some: Array, edges: Array) -> bool:
+def among_edges(some: Array, edges: Array) -> bool:
     """Whether each of `some` is one of the `edges`, up to rounding."""
     rising = np.sort(edges)
     position = np.interp(some, rising, np.arange(len(rising)))

@@ -96,16 +96,15 @@ class ColumnDraws:
                 f"This output needs the draws of the response, whose {inputs.n_cells} cells were "
                 "too many to keep by default. Fit with keep_response=True, or with fix_inputs=True."
             )
-        used = np.append(layout.seen, np.ones(len(layout.fixed), bool))
         for bends, detected, kept in zip(
             inputs.factors(inputs.parameters(record, len(picks))).bends,
             inputs.detected(self._log_rates[picks], record),
             record.get("response matrix", [None] * len(picks)),
             strict=True,
         ):
-            table = np.zeros((len(inputs.folding.rows) + 1, len(used)))
-            table[:-1, used] = inputs.folding.shares(bends, detected, kept)
-            table[-1, used] = detected / detected.sum()
+            table = np.zeros((len(inputs.folding.rows) + 1, len(layout.used)))
+            table[:-1, layout.used] = inputs.folding.shares(bends, detected, kept)
+            table[-1, layout.used] = detected / detected.sum()
             yield table[:-1], table[-1]
 
     def _shares(self, picks: Array) -> Iterator[Array]:

@@ -37,13 +37,12 @@ class SavedModel(PopulationModel):
         data: Any = SavedLikelihoods(record)
         self.record, self.likelihoods, self.prior = record, data, prior_from(record["prior"])
         self.bins, self.basis, self.selection = data.bins, data.basis, data.selection
-        self.layout = layout = _CheckedLayout(data)
+        self.layout = layout = Layout(data)
         self.has_total = record["prior"]["on"] == "rates" or bool(layout.backgrounds)
         self.uncertain, self.keep_response = tuple(record["uncertain"]), record["keep_response"]
         self.held = self.surrogates = None
         self.support = Support(self.basis, layout.active, layout.efficiency)
-        gammas = [part.gamma for part in layout.backgrounds if part.fixed is None]
-        self._background_prior = BoundGamma(*np.array(gammas).T) if gammas else None
+        self._background_prior = BoundGamma(*np.array(layout.gammas).T) if layout.gammas else None
         vars(self).update(
             term=Absent(total=data.W, size=layout.design.size, design=layout.design),
             inputs=Absent() if self.uncertain else None,
@@ -60,13 +59,6 @@ class SavedModel(PopulationModel):
         described = prior_record(prior, bound_prior, self.support)
         vars(model)["record"] = self.record | {"prior": described}
         return model
-
-
-class _CheckedLayout(Layout):
-    """The layout of rows that passed their checks before they were fitted."""
-
-    def _check_rows(self, likelihoods: Any) -> None:
-        pass
 
 
 def model_record(model: PopulationModel) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from binference import priors
 from binference._archive import storable
 from binference.priors import dirichlet
 from binference.priors.base import BoundPrior, PopulationPrior, Support
-from binference.priors.hyperpriors import Fixed, Hyperprior
+from binference.priors.hyperpriors import Hyperprior
 from binference.priors.mixture import BoundMixture
 from binference.priors.rates import BoundGamma
 from binference.results.storage.bins import stored_labels
@@ -143,7 +143,7 @@ def _argument(value: Any, support: Support, depth: int) -> Any:
     bins = support.bins
     if depth > _MAX_DEPTH:
         raise ValueError("The argument is nested too deeply.")
-    if isinstance(value, PopulationPrior | Hyperprior | Fixed):
+    if isinstance(value, PopulationPrior | Hyperprior):
         try:
             return _call(value, support, depth)
         except TypeError:
