@@ -103,7 +103,7 @@ def test_excursions_on_wrong_coarse_data_are_exact(rng):
     kernel, wrong = sampler._tuned().kernel, Exact(sampler.data.family, sampler.data.values[::2])
     # With one sweep to many excursions, the sweep cannot hide a fault of theirs.
     kernel.proposals, kernel.n_sweeps, kernel.thin = [partial(kernel.excursion, wrong)] * 6, 1, 1
-    kernel.data.n_objects = 100  # three moves in each
+    kernel.data.n_objects, kernel.data.coarse = 100, wrong  # three moves in each
     assert worst(sampler.run(40), *enumerated(poisson_marginal, 8, "dynamic", 1.0)) < limit(10)
 
 

@@ -142,21 +142,28 @@ def test_masses_on_a_grid_match_scipy_and_hold_in_the_tails():
 
 
 @pytest.mark.slow
-def test_a_masked_grid_and_counts_work_from_end_to_end(rng):
+def test_a_masked_grid_works_from_end_to_end(rng):
     grid = Bins.grid([0, 1, 2, 3], [2, 1, 0], mask=np.arange(6).reshape(3, 2) > 0)
     plane = quick(Likelihoods(np.eye(5), grid, weights=[3, 9, 9, 2, 1]).to_sparse())
     assert plane.to_bins().mean == pytest.approx(mass_by_density(plane, grid, 25), abs=0.01)
     assert plane.plot().get_ylabel() == "axis 1"
+    pyplot.close("all")
+
+
+def test_bins_of_counts_hold_their_lower_edges_and_the_last_its_upper_one():
     counts = quick([0, 0, 1, 9, 12], prior=MFM(family=Poisson()))
     binned, chances = counts.to_bins(Bins([0, 1, 12])), counts.density(np.arange(13)).mean
     inside = (binned.samples * (1 - binned.outside[:, None])).mean(axis=0)
     assert inside == pytest.approx([chances[0], chances[1:].sum()])
-    pyplot.close("all")
 
 
-@pytest.mark.slow
 def test_the_figures_show_the_result(result):
-    assert result.plot().get_xlabel() == r"\$x"
+    ax = result.plot()
+    x, mean = ax.lines[0].get_data()
+    assert (ax.get_xlabel(), mean[9]) == (r"\$x", pytest.approx(result.density(x[9]).mean))
+    for band, level in zip(ax.collections, (0.95, 0.68), strict=True):
+        top = band.get_paths()[0].vertices[:, 1].max()
+        assert top == pytest.approx(result.density(x, level).upper.max())
     assert result.plot_counts().patches[1].get_height() == result.p_clusters[2]
     assert result.plot_trace()[0].lines[0].get_ydata().tolist() == result.n_clusters[:25].tolist()
     assert result.plot_similarity().images[0].get_array().shape == (32, 32)
@@ -213,6 +220,14 @@ def test_failed_checks_and_a_binding_limit_are_reported(monkeypatch):
         infer_mixture(VALUES, prior=MFM(stats.randint(1, 3)), max_samples=4, n_chains=8, rng=0)
     with pytest.warns(ConvergenceWarning), pytest.warns(InputWarning, match="have 2 components"):
         failure.value.result.check()
+
+
+def test_a_run_of_fixed_length_only_warns_and_its_limits_can_be_set(monkeypatch):
+    monkeypatch.setattr(sampler, "_LONGEST", 1)
+    with pytest.warns(ConvergenceWarning):
+        short = infer_mixture(VALUES, n_samples=6, n_chains=8, start=2, rng=0)
+    assert short.traces["n_clusters"].shape == (8, 6)
+    assert short.check(rhat_max=np.inf, ess_min=0) == []
 
 
 def test_errors_are_matched_by_label():

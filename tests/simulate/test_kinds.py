@@ -113,7 +113,6 @@ def test_a_prior_on_rates_draws_the_number_detected(rng):
     assert abs(sum(mock.likelihoods.W for mock in mocks) - expected) < 3.3 * np.sqrt(expected)
 
 
-@pytest.mark.slow
 def test_the_true_selection_is_drawn_from_the_injections(rng):
     bins = Bins.categories(2)
     selection = Selection.from_injections([0, 0, 1, 1], [1, 1, 1, 1], bins, "on_truth")
@@ -143,6 +142,10 @@ def test_resampling_matches_labels_by_name_and_follows_weights_and_selection(rng
         (lambda: sim.mock_1d(5, population="tophat"), "population must be one of"),
         (lambda: sim.mock_1d(5, outliers=5), "outliers must be a share"),
         (lambda: sim.mock_1d(5, skew=np.nan), "skew must"),
+        (lambda: sim.population("flat", 3), "bins must be Bins"),
+        (lambda: sim.mock_unfolding(5, efficiency=lambda z: 0 * z), "sees none"),
+        (lambda: sim.prior_predictive(LINE, Dirichlet(1)), "a prior and then bins"),
+        (lambda: sim.resampled(np.eye(2), [0, 1], [1, 1], 5), "must be Likelihoods"),
         (lambda: sim.mock_2d(5, LINE), "two axes"),
         (lambda: sim.mock_categorical(5, LINE), "must be categories"),
         (lambda: sim.mock_categorical(5, 2, population=[2, -1]), "one distribution"),
@@ -156,5 +159,5 @@ def test_resampling_matches_labels_by_name_and_follows_weights_and_selection(rng
     ],
 )
 def test_refusals(call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         call()

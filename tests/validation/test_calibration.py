@@ -9,7 +9,7 @@ from scipy import stats
 
 import binference as bi
 from binference import Bins, Dirichlet, Likelihoods, PopulationModel, PopulationResult
-from binference.simulate import mock_categorical, prior_predictive, resampled
+from binference.simulate import mock_1d, mock_categorical, prior_predictive, resampled
 from binference.validation import SBCResult, coverage, sbc
 
 BINS, FLAT = Bins.categories(["a", "$b^$", "c"]), Dirichlet(1)
@@ -39,10 +39,10 @@ def test_false_alarms_do_not_grow_with_the_bins(rng):
 
 def test_sbc_passes_the_exact_posterior_and_flags_a_narrow_one(seed):
     assert sbc(EXACT, conjugate, 60, 19, rng=seed).p_value > FALSE_ALARM
-    narrow = sbc(EXACT, lambda mock, rng: conjugate(mock, rng, 9), 60, 19, rng=seed)
+    narrow = sbc(EXACT, lambda mock, rng: conjugate(mock, rng, 9), 30, 19, rng=seed)
     assert not narrow.passed
     assert "FLAGGED" in repr(narrow)
-    narrow.plot().figure.canvas.draw()
+    assert narrow.plot().get_legend().texts[-1].get_text().startswith("flagged: ")
     plt.close("all")
 
 
@@ -78,8 +78,21 @@ def test_coverage_is_nominal_for_the_exact_posterior_and_not_for_a_narrow_one(se
         assert 0.5 - narrow.coverage[name] > 3.5 * narrow.error[name]
     assert right.coverage["first"] == right.bin_coverage[0, 0]
     assert stats.kstest(right.pulls["first"], "norm").pvalue > FALSE_ALARM
-    assert "filled bins" in repr(right)
-    right.plot().figure.canvas.draw()
+
+
+def test_the_mean_of_ordered_bins_is_judged_tabulated_and_drawn():
+    def fit(mock, rng):
+        """The truth is the 20% quantile of the first bin, and the 80% one of the second."""
+        first = mock.truth.rho[0] + np.linspace(-0.02, 0.08, 101)
+        model = PopulationModel(mock.likelihoods, FLAT)
+        return PopulationResult.from_samples(model, np.c_[first, 1 - first])
+
+    mock = mock_1d(50, Bins([0, 1, 2]), population=[1, 1], rng=0)
+    found = coverage(lambda rng: mock, fit, 2, [0.7, 0.5], rng=0)
+    assert found.coverage["mean"].tolist() == found.coverage["filled bins"].tolist() == [1, 0]
+    assert_allclose(found.pulls["mean"], -0.03 / np.linspace(0, 0.1, 101).std())
+    assert repr(found).splitlines()[1].split()[:2] == ["mean", "100.0%"]
+    assert found.plot().containers[0][0].get_ydata().tolist() == [0, 1]
     plt.close("all")
 
 

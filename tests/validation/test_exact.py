@@ -39,6 +39,7 @@ def test_exact_counts_give_the_conjugate_posterior(alpha, counts):
     assert exact.log_evidence == pytest.approx(evidence, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_narrow_ridge_is_followed():
     lk = Likelihoods([[1, 1, 0], [0, 0, 1]], weights=[3e6, 1e6])
     exact = exact_posterior(lk, Dirichlet([0.01, 0.03, 1]))

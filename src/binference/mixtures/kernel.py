@@ -83,7 +83,7 @@ class Telescope:
         undoes the coarse likelihood.
         """
         kinds = [self.moves.split_or_merge] * 2 + [self.moves.shift] * 2 + [self.moves.walk]
-        order = rng.integers(len(kinds), size=int(np.sqrt(self.data.n_objects) / 3))
+        order = rng.integers(len(kinds), size=excursion_length(self.data))
         end, gain = _moved(now, [kinds[kind] for kind in order], coarse, rng)
         return end, -gain
 
@@ -108,6 +108,11 @@ class Telescope:
         log_weights, sizes = np.full(live.shape, -np.inf), np.zeros(live.shape, np.int64)
         log_weights[live], sizes[filled] = log_gamma_draws(shapes[live], rng=rng), clusters.detected
         return Mixtures(log_softmax(log_weights, axis=1), parameters, hyper, concentration), sizes
+
+
+def excursion_length(data: Observations) -> int:
+    """Return the number of moves on coarse data in each cycle."""
+    return 0 if data.coarse is None else int(np.sqrt(data.n_objects) / 3)
 
 
 def partitions_per_draw(n_rows: int, n_chains: int) -> int:

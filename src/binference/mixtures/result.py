@@ -60,8 +60,9 @@ class MixtureResult(Stored):
 
     Examples
     --------
-    >>> from binference.mixtures import MFM, Poisson, infer_mixture
-    >>> result = infer_mixture([0, 0, 0, 52, 55], prior=MFM(2, "static", 1, Poisson()), rng=0)
+    >>> from binference.mixtures import MFM, Poisson, Telescoping
+    >>> prior = MFM(2, "static", 1, Poisson())
+    >>> result = Telescoping([0, 0, 0, 52, 55], prior=prior, n_chains=8, rng=0).run(10)
     >>> result.components()["size"].mean(axis=0).round()
     array([3., 2.])
     """

@@ -19,7 +19,7 @@ from binference.convergence import ess
 from binference.inputs import Likelihoods
 from binference.mixtures.binned import Binned
 from binference.mixtures.family import Groups
-from binference.mixtures.kernel import State, Telescope, partitions_per_draw
+from binference.mixtures.kernel import State, Telescope, excursion_length, partitions_per_draw
 from binference.mixtures.matrices import square_norm
 from binference.mixtures.moves import Library
 from binference.mixtures.observations import Exact, Observations
@@ -108,7 +108,8 @@ class Telescoping(Driver[MixtureResult]):
 
     def _chains_for(self, target_ess: float) -> int:
         """Balance Python's overhead, which chains share, against the warm-up that each needs."""
-        best = np.sqrt(3300 * max(target_ess, 800) / (self.data.work + 85))
+        overhead = 3300 * (1 + excursion_length(self.data) / 5)
+        best = np.sqrt(overhead * max(target_ess, 800) / (self.data.work + 85))
         return 8 * int(np.clip(best // 8, 1, 64))
 
     def _describe(self, given: Any) -> Description:
