@@ -53,9 +53,16 @@ def moments(rows, density, weights, efficiency, count=None, sd=None, power=-0.5)
     return np.average(np.hstack([values, values**2]), axis=0, weights=mass.ravel())
 
 
-@pytest.mark.parametrize("signal", [True, False])
 @pytest.mark.parametrize("kind", PRIORS)
-@pytest.mark.parametrize("make", [binned, per_object])
+@pytest.mark.parametrize(
+    ("make", "signal"),
+    [
+        (binned, True),
+        pytest.param(binned, False, marks=pytest.mark.slow),
+        (per_object, True),
+        (per_object, False),
+    ],
+)
 def test_a_fit_with_a_background_matches_quadrature(make, kind, signal, rng):
     lk, plain = make(signal, **PRIORS[kind])
     result = infer(lk, Dirichlet(1), target_ess=4000, rng=rng)

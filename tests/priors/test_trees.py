@@ -120,7 +120,9 @@ def test_bad_arguments(make, message):
         make().bind(Bins.categories(3))
 
 
-@pytest.mark.parametrize("alpha", [[1, 1], [0.3, 1e4], [1e4, 0.3]])
+@pytest.mark.parametrize(
+    "alpha", [[1, 1], [0.3, 1e4], pytest.param([1e4, 0.3], marks=pytest.mark.slow)]
+)
 def test_posterior_matches_quadrature_and_not_another_tree(alpha, rng):
     prior = DirichletTree([[0, 2], 1], alpha)
     chains = bi.infer(ROWS, prior, method="hmc", rng=rng).chains

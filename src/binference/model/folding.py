@@ -11,7 +11,7 @@ from binference._types import Array, Matrix
 from binference.inputs import Likelihoods, Response
 from binference.rows.passes import dense
 from binference.rows.store import Rows
-from binference.rows.term import Design, FixedRows
+from binference.rows.term import WIDE, Design, FixedRows
 
 
 class Folding:
@@ -66,9 +66,8 @@ class Folding:
     def term(self) -> FixedRows:
         """The likelihood of the expected counts, as rows that each see one of them."""
         size = len(self.counts)
-        return FixedRows(
-            Rows(sparse.eye_array(size, format="csr"), self.counts), Design.identity(size)
-        )
+        rows = np.eye(size) if size < WIDE else sparse.eye_array(size, format="csr")
+        return FixedRows(Rows(rows, self.counts), Design.identity(size))
 
     def spectra(self, response: Response) -> Array:
         """Return the columns of a response in the form of `nominal`."""

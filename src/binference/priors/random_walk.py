@@ -46,8 +46,8 @@ class LogisticRandomWalk(LogisticPrior):
     Examples
     --------
     >>> from binference import Bins, Likelihoods, LogisticRandomWalk, infer
-    >>> measured = np.random.default_rng(0).normal(1.5, 0.5, 2000)
-    >>> data = Likelihoods.from_gaussian(measured, 0.3, Bins.linear(0, 3, 15))
+    >>> measured = np.random.default_rng(0).normal(1.5, 0.6, 500)
+    >>> data = Likelihoods.from_gaussian(measured, 0.2, Bins.linear(0, 3, 8))
     >>> result = infer(data, LogisticRandomWalk(roughness=True), rng=0)
     >>> round(float(result.mean @ data.bins.centers), 1), sorted(result.hyperparameters)
     (1.5, ['roughness', 'scale'])
