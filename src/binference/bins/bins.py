@@ -210,7 +210,7 @@ class Bins:
         """The lower and the upper edge of each bin on each axis; shape (2, K, ndim)."""
         self.require_ordered("bounds")
         ends = [(e[i], e[i + 1]) for e, i in zip(self.edges, self.axis_index, strict=True)]
-        return frozen(np.sort(np.moveaxis(ends, 0, -1), axis=0))
+        return frozen(np.sort(np.stack(ends, axis=-1), axis=0))
 
     @cached_property
     def axis_index(self) -> tuple[Array, ...]:

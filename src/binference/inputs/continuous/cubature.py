@@ -22,7 +22,7 @@ from binference.bins.quadrature import evaluate
 from binference.inputs.continuous.cubature_rule import NODES, axis_errors, piece_means, unit_nodes
 from binference.inputs.source import Weight
 
-BATCH_VALUES = 1 << 16
+BATCH_VALUES = 1 << 17
 MAX_BOXES = 4_000_000
 MAX_NDIM = 5  # a box has 7**ndim nodes
 # Between the nodes, the log of a Gaussian or exponential peak rises above the highest node by at

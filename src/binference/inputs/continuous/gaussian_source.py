@@ -172,15 +172,16 @@ class GaussianSource:
             cells.ndim, -1
         )
         columns = np.ravel_multi_index(tuple(on_axes), np.multiply(cells.shape, corners))
+        in_order = cells.mask is None and not basis.order
 
         def chunk(rows: slice) -> tuple[Matrix, Any]:
             blocks, log_scales = zip(*(factor(rows) for factor in factors), strict=True)
-            if sparse:
-                blocks = tuple(map(csr_array, blocks))
-            tops = [np.maximum(row_max(block), 1e-300) for block in blocks]
-            grid = reduce(_row_products, map(_divide_rows, blocks, tops))
-            block = grid[:, columns]
-            masked_out = (row_max(block) < 1e-4) & (row_max(grid) > 0)
+            blocks = tuple(map(csr_array, blocks)) if sparse else blocks
+            tops = np.maximum([row_max(block) for block in blocks], 1e-300)
+            block = reduce(_row_products, map(_divide_rows, blocks, tops))
+            if not in_order:
+                block = block[:, columns] if sparse else block.take(columns, axis=1)
+            masked_out = (row_max(block) < 1e-4) & (tops.min(axis=0) > 1e-300)
             log_scale = sum(log_scales) + np.log(tops).sum(axis=0)
             return self._repair(block, log_scale, rows, masked_out, basis)
 
@@ -279,7 +280,7 @@ def _divide_rows(block: Matrix, divisors: Array) -> Matrix:
 def _row_products(left: Matrix, right: Matrix) -> Matrix:
     """Return the outer product of each pair of rows, flattened."""
     if not issparse(left):
-        return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+        return np.einsum("na,nb->nab", left, right).reshape(len(left), -1)
     # One copy of the right row for each entry of the left row.
     copies = right[np.repeat(np.arange(left.shape[0]), np.diff(left.indptr))]
     lengths = np.diff(copies.indptr)

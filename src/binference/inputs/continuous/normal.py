@@ -14,7 +14,7 @@ REACH = 8.6  # in sigma: where the density has fallen to 1e-16 of its peak
 MAX_DISTANCE = 25.0  # in sigma: further out, the tail areas come near underflow
 # Differences lose 1e-16 / (width / sigma)**(order + 1) of their relative accuracy.
 MIN_WIDTH = (1e-6, 1e-3)
-# Picking out the cells within reach costs more than it saves above this share of them.
+# Picking out the edges within reach costs more than it saves above this share of them.
 MAX_WINDOW_SHARE = 0.6
 MIN_BROAD_SHARE = 0.25  # and picking out the broad rows below this share of them
 # The series for broad rows, to v**14, is good to 1e-11 while |v| stays below MAX_SLOPE.
@@ -56,7 +56,8 @@ class NormalRows:
         reach = sigma * np.sqrt((distance / sigma) ** 2 + REACH**2)
         low, high = np.maximum(mean - reach, edges[0]), np.minimum(mean + reach, edges[-1])
         scale = np.sqrt(0.5) / sigma
-        if sparse or (high - low).mean() < MAX_WINDOW_SHARE * (edges[-1] - edges[0]):
+        within_reach = (high - low).mean() / self.widths.mean() + 2
+        if sparse or within_reach < MAX_WINDOW_SHARE * len(edges):
             block = self._within_reach(mean, scale, low, high)
             return block if sparse else block.toarray(), ~regular
         farthest = np.maximum(mean - edges[0], edges[-1] - mean) / sigma
