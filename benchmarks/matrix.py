@@ -3,8 +3,8 @@
     python benchmarks/matrix.py                  # every cell
     python benchmarks/matrix.py --max-objects 1000
 
-The last column is the time of method="auto" over that of the best engine. A fit is cut off, and
-shown as ">", once it has taken three times the best so far. That needs a timer signal, so Unix.
+The last column is the time of method="auto" over that of the best engine. An engine is cut off, and
+shown as ">", once it is clearly slower than the best so far. That needs a timer signal, so Unix.
 """
 
 from __future__ import annotations
@@ -27,9 +27,9 @@ PRIORS = {
     "PolyaTree": binference.PolyaTree(),
     "LogisticRandomWalk": binference.LogisticRandomWalk(),
 }
-CUT_OFF = 3.0
+CUT_OFF = 1.2  # times the best so far
 LONGEST = 20.0  # seconds, for any one fit
-REPEAT_SECONDS = 0.5
+REPEAT_SECONDS = 0.3
 MAX_REPEATS = 3
 
 
@@ -113,7 +113,7 @@ def row(cell: Cell) -> tuple[list[str], float]:
     for method in methods:
         seconds, note = fit(data, cell.prior, method, min(LONGEST, CUT_OFF * best))
         best, entries[method] = min(best, seconds), f"{seconds:.3f}" if seconds < np.inf else note
-    seconds, note = fit(data, cell.prior, "auto", min(LONGEST, CUT_OFF * best))
+    seconds, note = fit(data, cell.prior, "auto", LONGEST)
     auto = f"{seconds:.3f} ({note})" if seconds < np.inf else note
     times = [entries[method] for method in ("hmc", "nuts", "gibbs")]
     return [*map(str, cell), *times, auto], seconds / best

@@ -17,7 +17,7 @@ from binference.inference.bridge import Bridge, Estimate, evenly
 from binference.model import PopulationModel
 from binference.model.charts import TOTAL_EXPONENT
 from binference.priors.base import FixedPreview
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import log_sum, normalised
 from binference.results.pooled import PooledResult, component_models
 from binference.results.refit import LogEvidence
 from binference.rows.store import Block
@@ -221,7 +221,7 @@ def _own_draws(result: Any, rng: np.random.Generator) -> tuple[Target, Array] | 
     logs = evenly(logs, max(4500, 24 * model.ndim))
     if not model.has_total:  # each sampler has its own scale, which the fractions do not depend on
         totals = rng.standard_gamma(prior.degree + model.term.total, (len(logs), 1))
-        logs = logs - log_sum(logs) + np.log(totals)
+        logs = normalised(logs) + np.log(totals)
     probes = evenly(logs, 32)
     for _ in range(_MAX_REBUILDS):
         if target.error(probes).std() < _SURROGATE_ERROR:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -146,9 +145,7 @@ class MAP:
         return solution.gap <= self.tol * (_STALLED if stalled else 1)
 
     def _solve_unconstrained(self, term: FixedRows, start: Array | None) -> Fit:
-        model, layout = copy(self.model), self.model.layout
-        model.term = term
-        vars(model).pop("_joint", None)  # once computed, it holds the original rows
+        model, layout = self.model.replaced(term=term), self.model.layout
         rates = find_centre(term, model.blocks)[0].rates if start is None else start
         value = np.zeros(model.basis.size)
         value[layout.active] = rates[: layout.size] / layout.efficiency

@@ -18,7 +18,7 @@ from binference.model.coordinates import rates_of
 from binference.optimize.sqp import bounded_step
 from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.rates import BoundGamma
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import normalised
 from binference.results import PopulationResult
 from binference.results.pooled import PooledResult
 from binference.rows.passes import dense
@@ -40,7 +40,7 @@ def with_recalibration(result: Any) -> Any:
     if (covariance := model.likelihoods.meta.get("recalibration")) is None or not model.term.total:
         return result
     if not (model.has_total or result.info.get("own_total")):
-        logs = logs - log_sum(logs) + np.log(model.term.total)
+        logs = normalised(logs) + np.log(model.term.total)
     rng, mean = np.random.default_rng([result._entropy, 1]), rates_of(logs).mean(axis=0)
     n_pairs = int(np.clip(_WORK // len(mean) ** 3, 16, 256))
     errors = rng.multivariate_normal(np.zeros(len(covariance)), covariance, n_pairs, method="eigh")

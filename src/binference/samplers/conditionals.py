@@ -12,7 +12,7 @@ from binference.model import PopulationModel
 from binference.model.charts import TOTAL_EXPONENT
 from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.kernel import ConjugatePrior
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import log_sum, normalised
 
 _MAX_POISSON = 1e15  # NumPy refuses means not far above this
 
@@ -54,7 +54,7 @@ class RatesGivenCounts:
         prior, chance = self.prior, efficiency / efficiency.max(axis=-1, keepdims=True)
         if (chance == 1).all():
             return prior.posterior_logs(counts, rng)
-        fractions = np.exp(logs - log_sum(logs))
+        fractions = np.exp(normalised(logs))
         total = rng.standard_gamma(counts.sum(axis=1)) / (fractions * chance).sum(axis=1)
         if not isinstance(prior, BoundDirichlet):
             missed = missed_counts(total[:, None] * fractions * (1 - chance), rng)

@@ -12,7 +12,7 @@ from binference._types import Array
 from binference.model import PopulationModel
 from binference.model.coordinates import rates_of
 from binference.priors.kernel import KernelPrior
-from binference.priors.simplex import log_sum
+from binference.priors.simplex import normalised
 from binference.rows import labels
 from binference.samplers.conditionals import missed_counts
 from binference.samplers.dynamics import metropolis
@@ -172,7 +172,7 @@ class TalliedInputs:
         overall, within = self._gains(chances)
         logs = log_rates[:, : self._layout.size] - np.log(self._layout.efficiency * overall)
         if self._prior.kind == "fractions":
-            logs -= log_sum(logs)
+            logs = normalised(logs)
         return self._prior.log_kernel(logs) + (counts * np.log(within)).sum(axis=1)
 
 
