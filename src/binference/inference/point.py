@@ -146,7 +146,7 @@ class MAP:
 
     def _solve_unconstrained(self, term: FixedRows, start: Array | None) -> Fit:
         model, layout = self.model.replaced(term=term), self.model.layout
-        rates = find_centre(term, model.blocks)[0].rates if start is None else start
+        rates = find_centre(term, self.model.blocks)[0].rates if start is None else start
         value = np.zeros(model.basis.size)
         value[layout.active] = rates[: layout.size] / layout.efficiency
         value = np.append(value if model.has_total else value / value.sum(), rates[layout.size :])
