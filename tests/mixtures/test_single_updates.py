@@ -34,8 +34,8 @@ def test_rescaling_keeps_the_prior_of_a_component_that_noise_hides(ndim, rng):
 
 
 def test_the_default_update_keeps_the_conditional(rng):
-    n, family, exact = 4000, Poisson(shape=2, rate=0.5), stats.gamma(2 + 1, scale=1 / 1.5)
-    groups = Groups(np.ones((n, 1)), np.arange(n), np.ones(n))
+    n, family, exact = 4000, Poisson(shape=0.8, rate=0.5), stats.gamma(0.8, scale=1 / 1.5)
+    groups = Groups(np.zeros((n, 1)), np.arange(n), np.ones(n))
     means = start = exact.rvs((n, 1), random_state=rng)
     with np.errstate(invalid="ignore"):
         for _ in range(3):

@@ -39,7 +39,7 @@ def test_false_alarms_do_not_grow_with_the_bins(rng):
 
 def test_sbc_passes_the_exact_posterior_and_flags_a_narrow_one(seed):
     assert sbc(EXACT, conjugate, 60, 19, rng=seed).p_value > FALSE_ALARM
-    narrow = sbc(EXACT, lambda mock, rng: conjugate(mock, rng, 9), 30, 19, rng=seed)
+    narrow = sbc(EXACT, lambda mock, rng: conjugate(mock, rng, 9), 60, 19, rng=seed)
     assert not narrow.passed
     assert "FLAGGED" in repr(narrow)
     assert narrow.plot().get_legend().texts[-1].get_text().startswith("flagged: ")

@@ -52,10 +52,10 @@ def to_cosmosis(
     """
     fits, every = require("astropy.io.fits", "cosmosis"), Tomography.read(draws, bins, None, which)
     if n_draws is None:
-        n_draws = math.isqrt(min(every.counts.shape[1], _REALISATIONS)) ** 2
-    edges, densities = every.padded(resolution)
+        n_draws = math.isqrt(min(every.totals.shape[1], _REALISATIONS)) ** 2
+    edges, means = every.mean().padded(resolution)
     _, picked = Tomography.read(draws, bins, n_draws, which).padded(resolution)
-    stem, tables = f"nz_{checked_name(name)}", [densities.mean(axis=1), *picked.swapaxes(0, 1)]
+    stem, tables = f"nz_{checked_name(name)}", [means[:, 0], *picked.swapaxes(0, 1)]
     names = [stem, *(f"{stem}_realisation_{i}" for i in range(len(tables) - 1))]
     file = fits.HDUList([fits.PrimaryHDU()])
     file.extend([_extension(fits, *both, edges) for both in zip(names, tables, strict=True)])

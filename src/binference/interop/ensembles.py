@@ -211,7 +211,7 @@ def _require_prior_beyond(data: Likelihoods, divisor: Divisor) -> None:
     prior, source = divisor.prior, data.source
     if not (isinstance(prior, Histogram) and source is not None and data.N):
         return
-    low, high = np.sort(data.bins.edges[0][[0, -1]])
+    low, high = data.bins.extent[:, 0]
     known = prior.bins.edges[0]
     sides = [(high, high + 10 * (high - low))] * bool(known.max() <= high)
     sides += [(0.0, low)] * bool(0 < low <= known.min())

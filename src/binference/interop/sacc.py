@@ -55,20 +55,20 @@ def to_sacc(
     """
     sacc, read = require("sacc", "sacc"), Tomography.read(draws, bins, None, which)
     as_choice(uncertainty, "uncertainty", ("linear", "shift"))
-    if read.counts.shape[1] < 2:
+    if read.totals.shape[1] < 2:
         raise ValueError("An uncertainty needs at least two draws, but draws has one.")
     names = [f"{checked_name(name)}_{i}" for i in range(len(read.labels))]
     own, data = f"{name}_nz", sacc.Sacc() if into is None else into
     if taken := sorted({*names, own} & {*data.tracers, *data.tracer_uncertainties}):
         raise ValueError(f"into already holds {taken}. Choose another name, or remove them.")
-    edges, densities = read.padded(resolution)
+    edges, means = read.mean().padded(resolution)
     z = (edges[:-1] + edges[1:]) / 2
     if uncertainty == "shift":
-        root = _cholesky((densities @ (z * np.diff(edges))).T)
+        root = _cholesky((read.padded(resolution)[1] @ (z * np.diff(edges))).T)
         model = sacc.NZShiftUncertainty(own, names, np.zeros(len(names)), root)
     else:
-        model = sacc.NZLinearUncertainty(own, names, _modes(read, densities))
-    for tracer, label, nz in zip(names, read.labels, densities.mean(axis=1), strict=True):
+        model = sacc.NZLinearUncertainty(own, names, _modes(read, resolution))
+    for tracer, label, nz in zip(names, read.labels, means[:, 0], strict=True):
         metadata = {"LABEL": header_text(label)}
         data.add_tracer("NZ", tracer, z, nz, quantity=quantity, metadata=metadata)
     data.add_tracer_uncertainty_object(model)
@@ -86,11 +86,12 @@ def _cholesky(values: Array) -> Array:
     return upper.T * np.where(upper.diagonal() < 0, -1, 1)
 
 
-def _modes(read: Tomography, densities: Array) -> Array:
-    """Return a square root of the covariance of the `densities`, with the largest modes first."""
-    coarse, fine = (_offsets(np.hstack(list(d))) for d in (read.padded(read.detail)[1], densities))
+def _modes(read: Tomography, resolution: int | None) -> Array:
+    """Return a square root of the covariance of the densities, with the largest modes first."""
+    coarse = _offsets(np.hstack(list(read.padded(read.detail)[1])))
     left, sizes, _ = np.linalg.svd(coarse, full_matrices=False)
-    modes = fine.T @ left[:, sizes > 1e-10 * sizes[0]]
+    weights = _offsets(left[:, sizes > 1e-10 * sizes[0]]).T
+    modes = np.hstack(list(read.combined(weights).padded(resolution)[1])).T
     # SACC counts parameters per tracer, and reads one column back as a diagonal.
     tracers, found = len(read.labels), modes.shape[1]
     return np.pad(modes, [(0, 0), (0, tracers * -(-max(found, 2) // tracers) - found)])

@@ -20,16 +20,16 @@ _ROWS = 200
 
 @dataclass(frozen=True, eq=False)
 class Tomography:
-    """The `labels` of T tomographic bins, and their `counts` of shape (T, draws, K) in `bins`.
+    """The `labels` of T tomographic bins, and the `totals` of their draws, of shape (T, draws).
 
-    Each has its `shapes`, of shape (draws, K, cells, order + 1): the share of each bin that lies
-    in each piece of the fitted basis.
+    Each has its `pieces`, of shape (draws, K, cells, order + 1): the share of the whole that lies
+    in each piece of the basis that was fitted on `bins`.
     """
 
     labels: list[str]
-    counts: Array
+    totals: Array
     bins: Bins
-    shapes: list[Array]
+    pieces: list[Array]
 
     @classmethod
     def read(cls, draws: Any, bins: Bins | None, n_draws: int | None, which: str) -> Tomography:
@@ -56,29 +56,34 @@ class Tomography:
             for table, start in zip(tables, starts, strict=True)
         ]
         counts = np.array([table[rows] for table, rows in zip(tables, picks, strict=True)])
-        shapes = list(map(_shapes, entries.values(), picks))
-        return cls([str(label) for label in entries], counts, bins, shapes)
+        totals, shapes = counts.sum(axis=-1), map(_shapes, entries.values(), picks)
+        fractions = (counts / totals[..., None])[..., None, None]
+        pieces = list(map(np.multiply, fractions, shapes))
+        return cls([str(label) for label in entries], totals, bins, pieces)
 
     @property
     def detail(self) -> int:
         """The number of rows in a bin that determine its whole shape."""
-        return lcm(*(shapes[0, 0].size for shapes in self.shapes))
+        return lcm(*(pieces[0, 0].size for pieces in self.pieces))
 
-    @property
-    def totals(self) -> Array:
-        """The sum of each draw, of shape (T, draws)."""
-        return self.counts.sum(axis=-1)
+    def combined(self, weights: Array) -> Tomography:
+        """Return the sums of the draws with each row of `weights`, in which n(z) is linear."""
+        pieces = [np.tensordot(weights, each, 1) for each in self.pieces]
+        return Tomography(self.labels, self.totals @ weights.T, self.bins, pieces)
+
+    def mean(self) -> Tomography:
+        """Return the mean as the only draw."""
+        return self.combined(np.full((1, self.totals.shape[1]), 1 / self.totals.shape[1]))
 
     def densities(self, resolution: int | None) -> tuple[Array, Array]:
         """Return rising edges, with `resolution` rows in a bin, and normalised densities."""
         default = -(-_ROWS // self.bins.shape[0])
         parts = default if resolution is None else as_count(resolution, "resolution")
         edges = Basis(self.bins, resolution=parts).cells.edges[0]
-        fractions = (self.counts / self.totals[..., None])[..., None]
         densities = np.zeros((*self.totals.shape, self.bins.shape[0], parts))
-        for rows, own, shapes in zip(densities, fractions, self.shapes, strict=True):
-            rows[:, self.bins.axis_index[0]] = own * _split(shapes, parts)
-        densities = densities.reshape(*self.totals.shape, -1)
+        for rows, pieces in zip(densities, self.pieces, strict=True):
+            rows[:, self.bins.axis_index[0]] = _split(pieces, parts)
+        densities = densities.reshape(*self.totals.shape, len(edges) - 1)
         densities /= np.abs(np.diff(edges))
         return (edges, densities) if edges[0] < edges[-1] else (edges[::-1], densities[..., ::-1])
 
@@ -103,12 +108,12 @@ def _shapes(entry: Any, picks: Array) -> Array:
     return pieces / pieces.sum(axis=(2, 3), keepdims=True)
 
 
-def _split(shapes: Array, parts: int) -> Array:
-    """Return the share of each bin that lies in each of its equal `parts`."""
-    cells, corners = shapes.shape[2:]
+def _split(pieces: Array, parts: int) -> Array:
+    """Return the mass in each of the equal `parts` of each bin."""
+    cells, corners = pieces.shape[2:]
     t = np.clip(np.linspace(0, cells, parts + 1) - np.arange(cells)[:, None], 0, 1)
     below = [t] if corners == 1 else [1 - (1 - t) ** 2, t**2]
-    return np.tensordot(shapes, np.diff(np.stack(below, axis=1)))
+    return np.tensordot(pieces, np.diff(np.stack(below, axis=1)))
 
 
 def checked_name(name: str) -> str:

@@ -77,10 +77,8 @@ def _smeared(
     """Average a function of the measured value over the errors, at each true value."""
     from scipy.interpolate import RegularGridInterpolator
 
-    grids = [
-        np.linspace(edges.min() - reach, edges.max() + reach, _GRID[bins.ndim])
-        for edges, reach in zip(bins.edges, noise.reach, strict=True)
-    ]
+    low, high = bins.extent
+    grids = list(np.linspace(low - noise.reach, high + noise.reach, _GRID[bins.ndim]).T.copy())
     points = np.stack(np.meshgrid(*grids, indexing="ij"), axis=-1)
     smeared = chance(points.reshape(-1, bins.ndim).squeeze()).reshape(points.shape[:-1])
     for axis, grid in enumerate(grids):
