@@ -110,8 +110,17 @@ def weighted():
     return data, {}, {"method": "hmc", "corrections": True, "bounds": "bins", **SHORT}
 
 
+def logbins():
+    """Rows that depend on the method of integration, within its tolerance."""
+    rng = np.random.default_rng(6)
+    sigma = rng.uniform(0.15, 0.45, 400)
+    values = rng.normal(rng.uniform(0.35, 2.8, 400), sigma)
+    data = bi.Likelihoods.from_gaussian(values, sigma, bi.Bins.log(0.01, 3, 8))
+    return data, {}, {"method": "map"}
+
+
 _ALL = smooth, classes, systematic, cut, grid, laplace, bootstrap, pooled, guarded, weighted
-FITS = {each.__name__: each for each in _ALL}
+FITS = {each.__name__: each for each in (*_ALL, logbins)}
 
 
 def fit(name):

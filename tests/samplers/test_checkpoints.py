@@ -70,6 +70,19 @@ def test_a_run_to_convergence_resumes_across_a_retune(tmp_path, die_at, monkeypa
     assert np.array_equal(resumed.chains, Restless(MODEL, **options).run(max_samples=16).chains)
 
 
+def test_a_run_to_convergence_resumes_after_gathering(tmp_path, die_at, monkeypatch):
+    monkeypatch.setattr("binference.samplers.surrogate._WORTH_SAVING", 0)
+    die_at(12)
+    with pytest.raises(SystemExit):
+        HMC(MODEL, checkpoint=tmp_path, rng=3).run()
+    (path,) = tmp_path.iterdir()
+    assert _archive.read(path, ["checkpoint"])[1]["n_superchains"] == 4
+    monkeypatch.setattr("binference.samplers.surrogate._WORTH_SAVING", 0)  # dying undid it
+    resumed, whole = (HMC(MODEL, checkpoint=folder, rng=3).run() for folder in (tmp_path, None))
+    assert np.array_equal(resumed.chains, whole.chains)
+    assert resumed.info["n_superchains"] == 4
+
+
 def test_an_unseeded_run_resumes_and_other_runs_keep_apart(tmp_path):
     def fit(rows=ROWS, **options):
         return infer(Likelihoods(rows), n_samples=3, check=False, checkpoint=tmp_path, **options)

@@ -59,6 +59,7 @@ def test_slow_chains_are_gathered_and_stay_exact(rng, monkeypatch):
     monkeypatch.setattr("binference.samplers.hmc.jittered", lambda _, n, rng: np.full(n, 0.2))
     monkeypatch.setattr("binference.samplers.hmc._MAX_STEPS", 1)
     monkeypatch.setattr("binference.samplers.kernel._MAX_INNER", 3)
+    monkeypatch.setattr("binference.samplers.surrogate._WORTH_SAVING", 0)
     model = PopulationModel(catalogue(), Dirichlet(2))
     result = HMC(model, rng=rng).run()
     assert result.converged
@@ -69,13 +70,14 @@ def test_slow_chains_are_gathered_and_stay_exact(rng, monkeypatch):
     assert worst_z(result.chains, exact_posterior(catalogue(), Dirichlet(6), n_grid=60)) > Z_LIMIT
 
 
-def test_gathering_keeps_a_chain_that_found_another_mode(rng):
+def test_gathering_keeps_a_chain_that_found_another_mode(rng, monkeypatch):
     engine = HMC(PopulationModel(catalogue(), Dirichlet(2)), rng=rng)
-    kernel, state = engine._tuned()[:2]
-    state.x[7, kernel.slowest] = 1e3
-    gathered = engine._shortcut(10_000, 400).x
+    position = engine._tuned()._replace(promised=100, wanted=10_000)
+    monkeypatch.setattr(position.kernel, "step", lambda state, rng: (state, None))
+    position.state.x[7, position.kernel.slowest] = 1e3
+    gathered = engine._shortcut(position, 400).state.x
     assert len(np.unique(gathered, axis=0)) == 4
-    assert (gathered[:, kernel.slowest] == 1e3).mean() == 0.25
+    assert (gathered[:, position.kernel.slowest] == 1e3).mean() == 0.25
 
 
 def test_a_large_catalogue_uses_a_surrogate_and_stays_exact(rng):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from binference._types import Array
+from binference.priors.simplex import softplus
 
 _ASYMPTOTE = 36.0  # beyond plus or minus this, softplus(x) is x or exp(x) in double precision
 
@@ -43,13 +44,13 @@ class SoftPlus:
     def __call__(self, x: Array) -> tuple[Array, Array, Array]:
         """Return `y`, its derivative, and the derivative of the log of that."""
         log_knee, depth, onset = self._constants[x.dtype]
-        soft, sigmoid = _softplus(x)
+        soft, sigmoid = softplus(x)
         y = np.log(soft) + log_knee
         stretch = sigmoid / soft
         bend = 1 - sigmoid - stretch
         if not self._folded:
             return y, stretch, bend
-        soft, sigmoid = _softplus(onset - x)
+        soft, sigmoid = softplus(onset - x)
         tail = depth * sigmoid
         total = stretch + tail
         return y - depth * soft, total, (stretch * bend - tail * (1 - sigmoid)) / total
@@ -73,11 +74,3 @@ class SoftPlus:
             if not (np.abs(step) > 1e-6 * (1 + np.abs(x))).any():
                 break
         return x
-
-
-def _softplus(x: Array) -> tuple[Array, Array]:
-    """Return ``log(1 + exp(x))`` and its derivative."""
-    grown = np.exp(np.minimum(x, _ASYMPTOTE))
-    whole = grown + 1
-    # The second term restores what adding one rounded away. It is thrice as fast as log1p.
-    return np.maximum(np.log(whole) + (grown - (whole - 1)) / whole, x), grown / whole

@@ -61,11 +61,6 @@ def with_slope(block: Block, function: Callable[..., Array], rates: Array, *args
     return slope(block, rates), function(block, rates, *args)
 
 
-def unexplained(block: Block, rates: Array) -> list[int]:
-    """Return the positions of the objects whose likelihood is zero."""
-    return (block.start + np.flatnonzero(block.values @ rates == 0)).tolist()
-
-
 def leverage(block: Block, rates: Array, shifts: Array) -> Array:
     """Return two columns: each row's leverage, and its place among the columns.
 

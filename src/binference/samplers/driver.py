@@ -52,7 +52,7 @@ class Kernel(Protocol):
         """Return the next state and its draw, leaving `state` as it was."""
 
 
-class _Position(NamedTuple):
+class Position(NamedTuple):
     """Where the chains stand. It is replaced whole, so an interrupt cannot leave it half set."""
 
     kernel: Kernel
@@ -79,7 +79,7 @@ class Driver(ABC, Generic[Result]):
         self._entropy = int(generator.integers(1 << 63))
         self._stream_name = stream_name(generator, self._entropy)
         self._folder = checkpoint
-        self._position: _Position | None = None
+        self._position: Position | None = None
         self._checkpoint: Checkpoint | None = None
         self._restored = 0  # draws that `run` has yet to ask for
 
@@ -102,8 +102,8 @@ class Driver(ABC, Generic[Result]):
         n_samples : int, optional
             The number of draws to add to each chain. By default, as many as it takes for R-hat
             to be at most 1.01 and the bulk and tail ESS to reach `target_ess` in every bin. If
-            that would take very long, or chains diverge or stick, the sampler is tuned again, at
-            greater length, and starts its draws afresh.
+            that would take very long, or chains diverge or stick, the sampler groups its chains
+            or is tuned again, and starts its draws afresh.
         target_ess : float
             The effective sample size to reach, over all chains together.
         max_samples : int, optional
@@ -166,9 +166,9 @@ class Driver(ABC, Generic[Result]):
         """Return the quantities to sum, of shape (n_chains, n)."""
         raise NotImplementedError
 
-    def _shortcut(self, wanted: int, target_ess: float) -> Any:
-        """Return a state to tune again from, if that beats going on to `wanted` draws."""
-        return None
+    def _shortcut(self, position: Position, target_ess: float) -> Position:
+        """Return a position from which to converge sooner, or this one."""
+        return position
 
     def _budget(self, target_ess: float) -> int:
         """Return the default of `max_samples`."""
@@ -187,7 +187,7 @@ class Driver(ABC, Generic[Result]):
         key = (purpose, self._retunes, *index)
         return np.random.default_rng(np.random.SeedSequence(self._entropy, spawn_key=key))
 
-    def _tuned(self) -> _Position:
+    def _tuned(self) -> Position:
         if self._position is not None:
             return self._position
         if self._folder is not None:
@@ -198,16 +198,16 @@ class Driver(ABC, Generic[Result]):
                 return self._resume(saved)
         return self._warmed(None)
 
-    def _warmed(self, old: _Position | None) -> _Position:
+    def _warmed(self, old: Position | None) -> Position:
         history = () if old is None else (*old.retuned_from, old.state)
         effort = 3 ** len(history)
         with self._working():
             kernel, state = self._warm_up(self._stream(WARM_UP, effort), effort, old and old[:2])
         mark = digest(state) if self._checkpoint else ""
-        self._position = _Position(kernel, state, Trace([]), mark, history)
+        self._position = Position(kernel, state, Trace([]), mark, history)
         return self._position
 
-    def _resume(self, saved: dict[str, Any]) -> _Position:
+    def _resume(self, saved: dict[str, Any]) -> Position:
         self._entropy = saved["entropy"]
         try:
             position = self._warmed(None)
@@ -219,6 +219,7 @@ class Driver(ABC, Generic[Result]):
         # need not fit that one, so the chains go on from the end of the new warm-up.
         if position.mark == saved["mark"]:
             position = position._replace(state=shaped_like(position.state, saved["state"]))
+        self.n_superchains = saved.get("n_superchains", self.n_superchains)
         trace = Trace(**saved["trace"])
         self._restored = trace.length
         self._position = position._replace(trace=trace, **saved["plan"])
@@ -228,6 +229,7 @@ class Driver(ABC, Generic[Result]):
         if self._checkpoint is not None:
             _, state, trace, mark, retuned_from, promised, wanted = self._tuned()
             content = {"entropy": self._entropy, "state": state, "mark": mark}
+            content["n_superchains"] = self.n_superchains
             content["trace"] = trace._replace(draws=trace.kept)._asdict()
             plan = {"promised": promised, "wanted": wanted}
             self._checkpoint.write(content | {"retuned_from": retuned_from, "plan": plan})
@@ -253,7 +255,7 @@ class Driver(ABC, Generic[Result]):
         for done in count(start, start + n_samples, "sampling", self.progress):
             position = self._tuned()
             with self._working():
-                rng = self._stream(SAMPLING, position.trace.length)
+                rng = self._stream(SAMPLING, position.trace.length, self.n_superchains or 0)
                 state, draw = position.kernel.step(position.state, rng)
             trace = position.trace.added(draw, self._watched(draw) if position.trace.room else None)
             self._position = position._replace(state=state, trace=trace)
@@ -278,14 +280,10 @@ class Driver(ABC, Generic[Result]):
             position = position._replace(trace=trace)
         self._restored = 0
         while True:
-            self._position, limit = position, max_samples or self._budget(target_ess)
+            self._position = position = self._shortcut(position, target_ess)
+            limit = max_samples or self._budget(target_ess)
             if position.trace.room is None:
                 limit = min(limit, self._capacity())
-            if (state := self._shortcut(min(position.wanted, limit), target_ess)) is not None:
-                patience, retuned = position.promised, self._warmed(position._replace(state=state))
-                position = self._planned(retuned, target_ess, 0)
-                position = position._replace(promised=max(patience, position.promised))
-                continue
             self._extend(max(0, min(position.wanted, limit) - self.n_samples))
             result: Any = self.result()
             position, length = self._tuned(), self.n_samples
@@ -303,7 +301,7 @@ class Driver(ABC, Generic[Result]):
                 position = position._replace(wanted=ceil(length * growth))
             del result  # with many bins, two would not fit
 
-    def _planned(self, position: _Position, target_ess: float, least: int) -> _Position:
+    def _planned(self, position: Position, target_ess: float, least: int) -> Position:
         promised = max(least, self._needed(target_ess, position.kernel.autocorrelation_time))
         trace = position.trace if position.trace.length else Trace([], room=self._room(target_ess))
         return position._replace(trace=trace, promised=promised, wanted=promised)

@@ -104,6 +104,7 @@ class SurrogateKernel:
         costs = 8000 * size + 2 * leapfrog + exact + leapfrog * (moves.mean_steps + 3) * repeats
         best = np.argmin(costs * times)
         self.n_inner, self.autocorrelation_time = int(repeats[best]), 1.05 * float(times[best])
+        self.cost = float(costs[best])
         self.info = {
             "step_size": moves.tuning.step,
             "mean_steps": moves.mean_steps,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import replace
+from math import ceil
 from numbers import Real
 from typing import Any
 
@@ -15,6 +16,7 @@ from binference._types import Array, Seed
 from binference.model import PopulationModel
 from binference.results.checks import TARGET_ESS
 from binference.samplers.adaptation import Adaptation, Memory
+from binference.samplers.driver import WARM_UP, Position
 from binference.samplers.dynamics import (
     Metric,
     State,
@@ -26,11 +28,13 @@ from binference.samplers.kernel import MAX_STEPS, Exact, Moves, SurrogateKernel
 from binference.samplers.progress import count
 from binference.samplers.sampler import Sampler
 from binference.samplers.target import Target, surrogate_cost, surrogate_size
+from binference.samplers.trace import Trace
 
-_WARM_UP = 50
+_N_WARMUP = 50
 _TOLERANCE = 0.5  # of the surrogate's error in log-likelihood: about 80% of draws are accepted
 _SUPERCHAINS = 4
 _MAX_REBUILDS = 6
+_WORTH_SAVING = 1.5e10  # multiplications: about a second
 
 
 class SurrogateSampler(Sampler):
@@ -65,7 +69,7 @@ class SurrogateSampler(Sampler):
         if not isinstance(target_accept, Real) or not 0 < target_accept < 1:
             raise ValueError(f"target_accept must be between 0 and 1, not {target_accept!r}.")
         self.target_accept = target_accept
-        usual = int(_WARM_UP * np.sqrt(32 / min(32, self.n_chains)))
+        usual = int(_N_WARMUP * np.sqrt(32 / min(32, self.n_chains)))
         self.n_warmup = usual if n_warmup is None else as_count(n_warmup, "n_warmup", 20)
         if surrogate_rows is not None:
             surrogate_rows = as_count(surrogate_rows, "surrogate_rows")
@@ -138,21 +142,27 @@ class SurrogateSampler(Sampler):
     def _can_gather(self) -> bool:
         return self.n_chains >= 16 and self.n_chains % _SUPERCHAINS == 0
 
-    def _shortcut(self, wanted: int, target_ess: float) -> Exact | None:
-        """Gather the chains, as `_restart` does, if that would at least halve the time.
+    def _shortcut(self, position: Position, target_ess: float) -> Position:
+        """Gather the chains, as `_restart` does, and start the draws afresh, if that saves time.
 
         The groups span the slowest coordinate, so R-hat still sees a mode that few chains found.
         """
+        kernel: Any = position.kernel
         if self.n_superchains or not self._can_gather:
-            return None
-        kernel: Any
-        kernel, state = self._tuned()[:2]
-        share = self._needed(target_ess, 100, _SUPERCHAINS) / self._needed(target_ess, 100)
-        if wanted - self.n_samples <= 2 * (3 * self.n_warmup / kernel.n_inner + share * wanted):
-            return None
+            return position
+        time = kernel.autocorrelation_time * position.wanted / position.promised
+        wanted, settling = self._needed(target_ess, time, _SUPERCHAINS), ceil(3 * time)
+        left, afresh = position.wanted - position.trace.length, wanted + settling
+        if left < 1.5 * afresh or (left - afresh) * self.n_chains * kernel.cost < _WORTH_SAVING:
+            return position
         ranks = np.linspace(0, self.n_chains - 1, _SUPERCHAINS).astype(int)
-        chains = np.argsort(state.x[:, kernel.slowest])[ranks].repeat(self.n_chains // _SUPERCHAINS)
-        return Exact(*(part[chains] for part in state))
+        chains = np.argsort(position.state.x[:, kernel.slowest])[ranks]
+        state = Exact(*(a[chains.repeat(self.n_chains // _SUPERCHAINS)] for a in position.state))
+        with self._working():
+            for done in count(0, settling, "warm-up", self.progress):
+                state = kernel.step(state, self._stream(WARM_UP, 0, done))[0]
+        self.n_superchains, trace = _SUPERCHAINS, Trace([], room=position.trace.room)
+        return position._replace(state=state, trace=trace, wanted=wanted)
 
     def _restart(self, kernel: SurrogateKernel, state: Exact) -> tuple[Moves, Array]:
         """Gather the chains in groups, at some of their own positions.

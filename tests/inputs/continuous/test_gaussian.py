@@ -73,7 +73,7 @@ def test_three_correlated_axes_give_the_orthant_probability(sigma):
 
 @pytest.mark.parametrize("order", [0, 1])
 @pytest.mark.parametrize("kind", ["line", "log", "masked grid"])
-def test_sparse_rows_equal_dense_ones(rng, kind, order):
+def test_sparse_rows_equal_dense_ones(rng, kind, order, monkeypatch):
     edges = np.linspace(1, 4, 41)
     bins = {
         "line": Bins(edges),
@@ -85,12 +85,11 @@ def test_sparse_rows_equal_dense_ones(rng, kind, order):
     sigma[:3] = [[0], [np.inf], [0.02]]
     mean[2] = 1.02
     lk = from_gaussian(mean, sigma, basis)
-    few = lk.source.subset(np.arange(30)).convert(basis)
+    monkeypatch.setattr("binference.inputs.continuous.gaussian_source.SPARSE_SHARE", 0)
+    dense = lk.source.convert(basis)
     assert sparse.issparse(lk.values)
-    assert not sparse.issparse(few.values)
-    # On log bins, many objects share a comb and a few are integrated one by one.
-    tolerances = {} if kind == "log" else {"rtol": 1e-9, "floor": 1e-15}
-    assert_rows(lk[:30], absolute(few), **tolerances)
+    assert not sparse.issparse(dense.values)
+    assert_rows(lk, absolute(dense), rtol=1e-9, floor=1e-15)
 
 
 @pytest.mark.parametrize("order", [0, 1])

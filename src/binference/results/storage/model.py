@@ -27,7 +27,8 @@ from binference.results.storage.catalogue import (
 )
 from binference.results.storage.priors import SavedPrior, bound_from, prior_from, prior_record
 
-_ROUNDING = 1e-6  # of an entry, whose row has a maximum of one: single precision passes
+_ROUNDING = 1e-6  # single precision passes
+_ROW_ERROR = 1e-4  # of an entry, whose row has a maximum of one: the accuracy of the converters
 
 
 class SavedModel(PopulationModel):
@@ -205,8 +206,8 @@ def _compare(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
     for difference, holds in same.items():
         if not holds:
             raise mismatch(f"the {difference}")
-    # Rounding errors add up at random within a group of objects.
-    tolerance = _ROUNDING * np.sqrt(1 + old["count"] / GROUPS) * 4
+    # The errors add up at random within a group of objects.
+    tolerance = _ROW_ERROR * np.sqrt(1 + old["count"] / GROUPS)
     if (bad := ~(abs(old["fingerprint"] - new["fingerprint"]) <= tolerance).all(axis=1)).any():
         noun = "rows" if old["count"] <= GROUPS else f"groups of every {GROUPS}th row"
         raise mismatch(f"the likelihoods differ in {first_entries(bad, noun=noun)}")
