@@ -15,9 +15,20 @@ _WINDOW_ENDS = (0.2, 0.45, 0.75)  # as shares of the warm-up
 
 
 class Memory(NamedTuple):
-    """The lag-one correlation of the few slowest coordinates, and the index of the slowest."""
+    """The correlation between successive transitions, where it is largest.
 
-    correlation: float
+    Attributes
+    ----------
+    of_means : float
+        That of the coordinates, which limits the precision of means.
+    of_all : float
+        That of the coordinates or their distances from the middle, which limits R-hat.
+    slowest : int
+        The coordinate with the largest.
+    """
+
+    of_means: float
+    of_all: float
     slowest: int
 
 
@@ -57,24 +68,30 @@ class Adaptation:
             x = np.concatenate(window) - window.mean(axis=(0, 1))
             squared = (x * x).sum(axis=0) if self.metric.covariance.ndim == 1 else x.T @ x
             self.metric = _blended(self.metric, self._shorten(squared / len(x)), len(x) / 3)
-            if done > 0.3 * self._length and _memory(window[len(window) // 2 :]).correlation > 0.5:
+            if (
+                done > 0.3 * self._length
+                and _largest(_correlations(window[len(window) // 2 :])) > 0.5
+            ):
                 self.duration = min(8.0, 1.4 * self.duration)
         if done == self._length:
             self.step = float(np.exp(np.mean(np.log(self._steps[int(0.82 * done) :]))))
 
     def memory(self) -> Memory:
-        """Return the correlation between successive positions, or sizes, where it is largest."""
+        """Return what the second half of warm-up says of how fast the chains move."""
         x = np.array(self._positions[len(self._positions) // 2 :])
-        both = _memory(np.concatenate([x, np.abs(x - x.mean(axis=(0, 1)))], axis=-1))
-        return both._replace(slowest=both.slowest % x.shape[-1])
+        plain, folded = _correlations(x), _correlations(np.abs(x - x.mean(axis=(0, 1))))
+        worst = _largest(np.append(plain, folded))
+        return Memory(_largest(plain), worst, int(np.maximum(plain, folded).argmax()))
 
 
-def _memory(x: Array) -> Memory:
-    """Measure positions of shape (draws, chains, n)."""
+def _correlations(x: Array) -> Array:
+    """Return the lag-one correlation of each coordinate of (draws, chains, n)."""
     jumps = np.mean(np.diff(x, axis=0) ** 2, axis=(0, 1))
-    correlation = 1 - 0.5 * jumps / (x.var(axis=(0, 1)) + 1e-300)
-    slowest = np.argsort(correlation)[-3:]
-    return Memory(float(np.clip(correlation[slowest].mean(), 0.05, 0.98)), int(slowest[-1]))
+    return 1 - 0.5 * jumps / (x.var(axis=(0, 1)) + 1e-300)
+
+
+def _largest(correlations: Array) -> float:
+    return float(np.clip(np.sort(correlations)[-3:].mean(), 0.05, 0.98))
 
 
 def _blended(metric: Metric, covariance: Array, effective: float) -> Metric:

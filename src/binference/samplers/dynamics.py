@@ -44,10 +44,9 @@ class Metric:
         self.covariance, self._root = covariance, squares.inverse_root(covariance)
         self._rough = covariance.astype(np.float32 if covariance.size > 10_000 else float)
 
-    def momentum(self, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draw momenta; return them and their kinetic energy."""
-        white = rng.standard_normal(shape)
-        return squares.times(white, self._root), 0.5 * np.einsum("ij,ij->i", white, white)
+    def momentum(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        """Draw momenta."""
+        return squares.times(rng.standard_normal(shape), self._root)
 
     def velocity(self, momentum: Array) -> Array:
         """Return the rate of change of the position."""
@@ -62,7 +61,7 @@ class Metric:
 
 
 class Tuning(NamedTuple):
-    """The metric, the step size, the mean duration of a trajectory, and whether these are final."""
+    """The metric, the longest step, a trajectory's mean duration, and whether these are final."""
 
     metric: Metric
     step: float
@@ -86,7 +85,7 @@ Transition: TypeAlias = Callable[
 
 def jittered(step: float, n_chains: int, rng: np.random.Generator) -> Array:
     """Return a step for each chain. A few are small, and reach corners that the rest cannot."""
-    return step * (1.2 - rng.random(n_chains) ** 3)
+    return 1.05 * step - 0.85 * step * rng.random(n_chains) ** 10
 
 
 def drift_and_kick(step: Array) -> tuple[Array, Array]:

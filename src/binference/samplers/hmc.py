@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import ceil
+
 import numpy as np
 
 from binference._types import Array
@@ -73,10 +75,10 @@ def _glide(
     density: Density, state: State, tuning: Tuning, rng: np.random.Generator, limit: int
 ) -> tuple[State, Glide]:
     """Follow a trajectory of about the tuned duration, and accept or reject its end."""
-    n_steps = int(tuning.duration / tuning.step * rng.uniform(0.75, 1.25) + rng.random())
-    n_steps, n_chains = max(1, min(n_steps, limit, _MAX_STEPS)), len(state.x)
-    steps = jittered(tuning.step, n_chains, rng)
-    momentum = tuning.metric.momentum(state.x.shape, rng)[0]
+    duration, n_chains = tuning.duration * (0.8 + 0.4 * rng.random()), len(state.x)
+    n_steps = min(ceil(duration / tuning.step), limit, _MAX_STEPS)
+    steps = jittered(min(tuning.step, duration / n_steps), n_chains, rng)
+    momentum = tuning.metric.momentum(state.x.shape, rng)
     end, _, error = trajectory(density, state, momentum, tuning.metric, steps, n_steps)
     diverged = error > DIVERGENCE
     if tuning.final and diverged.any():

@@ -99,10 +99,10 @@ class SurrogateKernel:
         )
         exact = 0 if target.surrogate.exact else target.term.cost * (1 + 16 / n_chains)
         repeats = np.arange(1, _MAX_INNER + 1)
-        correlations = rejection + (1 - rejection) * memory.correlation**repeats
-        times = (1 + correlations) / (1 - correlations)
-        costs = 8000 * size + 2 * leapfrog + exact + leapfrog * (moves.mean_steps + 3) * repeats
-        best = np.argmin(costs * times)
+        correlations = rejection + (1 - rejection) * np.power.outer(memory[:2], repeats)
+        of_means, times = (1 + correlations) / (1 - correlations)
+        costs = 2000 * size + 2 * leapfrog + exact + leapfrog * (moves.mean_steps + 3) * repeats
+        best = np.argmin(costs * np.sqrt(of_means * times))
         self.n_inner, self.autocorrelation_time = int(repeats[best]), 1.05 * float(times[best])
         self.cost = float(costs[best])
         self.info = {

@@ -74,7 +74,7 @@ class NUTS(SurrogateSampler):
         max_depth: int = _USUAL_DEPTH,
         metric: str = "auto",
         n_warmup: int | None = None,
-        target_accept: float = 0.88,
+        target_accept: float = 0.9,
         surrogate_rows: int | None = None,
         n_jobs: int = -1,
         checkpoint: Path | None = None,
@@ -177,13 +177,14 @@ class _Tree:
     ) -> None:
         self._per_chain = per_chain
         self._density, self._metric, n_chains = density, tuning.metric, len(state.x)
-        momentum, kinetic = tuning.metric.momentum(state.x.shape, rng)
+        momentum = tuning.metric.momentum(state.x.shape, rng)
         # All chains wait for the one with the smallest step, so after warm-up they share a step.
         steps = jittered(tuning.step, 1 if tuning.final else n_chains, rng)
         self._steps = np.resize(steps, n_chains)
         self._total = np.stack([momentum, tuning.metric.velocity(momentum)])
         self._x, self._force = np.stack([state.x] * 2), np.stack([state.force] * 2)
         self._motion = np.stack([self._total] * 2, axis=1)
+        kinetic = 0.5 * np.vecdot(*self._total)
         self._start, self._log_weight = kinetic - state.value, np.zeros(n_chains)
         self.choice, self.energy = State(*(part.copy() for part in state)), self._start.copy()
         self.depth, self.acceptance = np.zeros(n_chains, int), np.zeros(n_chains)

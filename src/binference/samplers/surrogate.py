@@ -56,7 +56,7 @@ class SurrogateSampler(Sampler):
         n_chains: int | None = None,
         *,
         n_warmup: int | None = None,
-        target_accept: float = 0.88,
+        target_accept: float = 0.9,
         surrogate_rows: int | None = None,
         n_jobs: int = -1,
         checkpoint: Path | None = None,
@@ -128,7 +128,7 @@ class SurrogateSampler(Sampler):
         start = target.coordinates.start
         metric = Metric(target.transfer.shortened(target.coordinates.covariance))
         groups = self.n_superchains or self.n_chains
-        offsets = metric.velocity(metric.momentum((groups, len(start)), rng)[0])
+        offsets = metric.velocity(metric.momentum((groups, len(start)), rng))
         with np.errstate(all="ignore"):
             lowest = target.value(start[None]) - len(start) - 5
             for _ in range(30):  # the Gaussian guess can reach far up a wall: come back down
