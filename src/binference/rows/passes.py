@@ -14,7 +14,7 @@ from scipy import sparse
 from binference._types import Array, Matrix
 from binference.rows.store import Block
 
-_FACTORS = 16
+_FACTORS = 32
 _SMALLEST_PRODUCT = 1e-300
 
 
@@ -22,7 +22,7 @@ def log_likelihood(block: Block, rates: Array) -> Array:
     """Return ``sum_i w_i log(L_i . rates)`` for a batch of rates that each sum to at most one."""
     mixed = block.values @ rates.T
     if block.unweighted and len(mixed) >= 4 * _FACTORS:
-        # One logarithm serves 16 rows. No factor exceeds one, so a product cannot overflow,
+        # One logarithm serves many rows. No factor exceeds one, so a product cannot overflow,
         # and one that ends in range was in range all the way.
         whole = len(mixed) - len(mixed) % _FACTORS
         products = mixed[:whole].reshape(_FACTORS, -1, len(rates)).prod(axis=0)
@@ -82,19 +82,6 @@ def responsibilities(block: Block, rates: Array, groups: Matrix) -> Array:
         mixed = block.values @ batch.T
         pull = pull + np.reciprocal(mixed, out=mixed) @ batch
     return dense((block.values * (pull / len(rates))) @ groups)
-
-
-def nonzero(block: Block) -> int:
-    """Count the entries of dense rows that are not zero."""
-    return int(np.count_nonzero(block.values))
-
-
-def packed(block: Block) -> Matrix:
-    """Return dense rows in CSR form; five times as fast as SciPy's way through COO."""
-    n, width = block.values.shape
-    at = np.flatnonzero(block.values != 0).astype(np.int32)
-    starts = at.searchsorted(np.arange(n + 1) * width).astype(np.int32)
-    return sparse.csr_array((block.values.take(at), at % width, starts), (n, width))
 
 
 def dense(matrix: Matrix) -> Array:

@@ -12,7 +12,7 @@ from scipy import sparse
 from binference._types import Array, Matrix
 from binference.rows import passes
 from binference.rows.sampling import SAMPLE_ENTRIES, thin
-from binference.rows.store import Rows, join
+from binference.rows.store import Rows
 
 DENSE_LIMIT = 1200  # above this many rates, no square matrix is formed
 SPARSE_PENALTY = 8  # the time for a CSR entry, in dense entries
@@ -120,8 +120,10 @@ class FixedRows:
         """Return the log-likelihood of each of a batch of rates."""
         columns = self.design(rates)
         scale = columns.sum(axis=-1)
-        unit = columns / scale[:, None]
-        return self.rows.sum(passes.log_likelihood, unit) + self.total * np.log(scale)
+        return self._log_likelihood(columns / scale[:, None]) + self.total * np.log(scale)
+
+    def _log_likelihood(self, unit: Array) -> Array:
+        return self.rows.sum(passes.log_likelihood, unit)
 
     def gradient(self, rates: Array) -> Array:
         """Return the gradient at one point or a batch."""
@@ -146,15 +148,6 @@ class FixedRows:
         """Return some rows of the curvature, without forming the others."""
         part = self.rows.sum(passes.curvature, self.design(rates), self.design.matrix[:, which])
         return self.design.collect(part.T)
-
-    def packed(self) -> FixedRows:
-        """Return the term on a sparse copy of its rows, if they are dense but mostly zero."""
-        rows = self.rows
-        if rows.lazy or rows.is_sparse or rows.width < WIDE or not self.plain:
-            return self
-        if 6 * rows.sum(passes.nonzero) >= rows.entries:
-            return self
-        return FixedRows(Rows(join(list(rows.map(passes.packed))), rows.weights), self.design)
 
     def thinned(self, n_rows: int) -> FixedRows:
         """Return a rough copy with about `n_rows` rows and the same total weight."""

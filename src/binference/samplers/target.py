@@ -11,6 +11,7 @@ from binference.model import PopulationModel, squares
 from binference.model.coordinates import Coordinates, rates_of
 from binference.optimize.centre import find_centre
 from binference.priors.base import slices
+from binference.rows.compact import compacted
 from binference.rows.surrogate import Surrogate
 from binference.rows.term import DENSE_LIMIT, FixedRows
 from binference.samplers.transfer import Transfer
@@ -46,7 +47,7 @@ class Target:
         frames = [block.frame(centre, own, self.surrogate) for block, own in owned]
         self.coordinates = Coordinates(frames, centre)
         self.transfer = Transfer(self.coordinates, term, centre)
-        self.term = term if self.surrogate.exact else term.packed()
+        self.term = term if self.surrogate.exact else compacted(term)
 
     def value(self, x: Array) -> Array:
         """Return the log density under the surrogate."""
