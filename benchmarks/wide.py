@@ -193,8 +193,9 @@ def print_start_up() -> None:
     """Print what a first fit and the import cost."""
     fit, stats = fresh(README_FIT), fresh("import scipy.stats")
     print(f"The README's fit takes {fit:.2f} s: {fit / stats:.2f} of `import scipy.stats`.")
-    added = fresh(f"{NEEDED}\nbegan = clock()\nimport binference")
-    print(f"`import binference` adds {added:.3f} s to `{NEEDED}`.\n")
+    for line in ("import binference", "from binference import infer"):
+        added = fresh(f"{NEEDED}\nbegan = clock()\n{line}")
+        print(f"`{line}` adds {added:.3f} s to `{NEEDED}`.")
 
 
 def chosen(table: dict[str, str], globs: list[str]) -> list[tuple[str, str]]:

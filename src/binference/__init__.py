@@ -1,46 +1,56 @@
 """Exact population posteriors from catalogues of noisy per-object PDFs."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from binference import conjugate, inference, plotting, samplers
-from binference.bins import Basis, Bins, Density, Measure
-from binference.errors import (
-    ApproximationWarning,
-    BinferenceWarning,
-    ConvergenceWarning,
-    DiagnosticsError,
-    InputWarning,
-)
-from binference.inference import compare, infer
-from binference.inference.groups import infer_groups
-from binference.inputs import Background, Likelihoods, Response, Selection, Systematic
-from binference.model import PopulationModel
-from binference.priors import (
-    Dirichlet,
-    DirichletTree,
-    Fixed,
-    Gamma,
-    GammaRates,
-    GeneralizedDirichlet,
-    HalfNormal,
-    HierarchicalDirichlet,
-    InverseGamma,
-    LogisticGP,
-    LogisticNormal,
-    LogisticRandomWalk,
-    LogNormal,
-    MixturePrior,
-    PolyaTree,
-    PopulationPrior,
-)
-from binference.results import PointEstimate, PopulationResult, Rebinned
-from binference.results.storage import load
-
 if TYPE_CHECKING:
-    from binference import diagnostics, estimator, interop, mixtures, simulate, validation
+    from binference import (
+        conjugate,
+        diagnostics,
+        estimator,
+        inference,
+        interop,
+        mixtures,
+        plotting,
+        samplers,
+        simulate,
+        validation,
+    )
+    from binference.bins import Basis, Bins, Density, Measure
+    from binference.errors import (
+        ApproximationWarning,
+        BinferenceWarning,
+        ConvergenceWarning,
+        DiagnosticsError,
+        InputWarning,
+    )
     from binference.estimator import ClassLikelihoods, PopulationEstimator
+    from binference.inference import compare, infer
+    from binference.inference.groups import infer_groups
+    from binference.inputs import Background, Likelihoods, Response, Selection, Systematic
     from binference.mixtures import infer_mixture
+    from binference.model import PopulationModel
+    from binference.priors import (
+        Dirichlet,
+        DirichletTree,
+        Fixed,
+        Gamma,
+        GammaRates,
+        GeneralizedDirichlet,
+        HalfNormal,
+        HierarchicalDirichlet,
+        InverseGamma,
+        LogisticGP,
+        LogisticNormal,
+        LogisticRandomWalk,
+        LogNormal,
+        MixturePrior,
+        PolyaTree,
+        PopulationPrior,
+    )
+    from binference.results import PointEstimate, PopulationResult, Rebinned
+    from binference.results.storage import load
 
 __version__ = "0.1.0.dev0"
 
@@ -98,19 +108,20 @@ __all__ = [
     "validation",
 ]
 
-# The top layers are imported on first use, which keeps ``import binference`` quick.
-_HOMES = {
-    "ClassLikelihoods": "estimator",
-    "PopulationEstimator": "estimator",
-    "infer_mixture": "mixtures",
-}
+# Each name is imported on first use, from the lowest of these that has it.
+_HOMES = (
+    *("errors", "bins", "inputs", "priors", "model", "results", "results.storage"),
+    *("inference", "inference.groups", "estimator", "mixtures"),
+)
 
 
 def __getattr__(name: str) -> Any:
+    if name.isidentifier() and name[0] != "_" and find_spec(f"binference.{name}"):
+        return import_module(f"binference.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'binference' has no attribute {name!r}")
-    module = import_module(f"binference.{_HOMES.get(name, name)}")
-    return getattr(module, name) if name in _HOMES else module
+    modules = (vars(import_module(f"binference.{home}")) for home in _HOMES)
+    return globals().setdefault(name, next(module[name] for module in modules if name in module))
 
 
 def __dir__() -> list[str]:

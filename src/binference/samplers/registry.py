@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from binference.model import PopulationModel
+from binference.results import refit
 from binference.results.external import require_model
 
 
@@ -41,6 +42,7 @@ def require_service(engine: type[Engine], model: PopulationModel) -> None:
     """Raise an error that names the methods that can serve `model`, if `engine` cannot."""
     require_model(model)
     if reason := engine.refusal(model):
+        refit.engine("infer")  # whose import fills the table
         able = [
             repr(method)
             for method, other in ENGINES.items()
