@@ -67,6 +67,12 @@ def plain_labels(labels: Iterable[Any]) -> list[Any]:
     return [x.item() if isinstance(x, np.number | np.str_ | np.bool_) else x for x in labels]
 
 
+def label_array(labels: Sequence[Any]) -> Array:
+    """Return the labels as they are: NumPy would make mixed ones text, and tuples rows."""
+    uniform = set(map(type, labels)) in ({int}, {float}, {str}, {bool})
+    return np.array(labels) if uniform else np.fromiter(labels, object)
+
+
 def numeric_labels(labels: Any) -> Array | None:
     """Return labels as numbers, or None if any is not one."""
     try:

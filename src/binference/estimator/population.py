@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from binference._checks import as_count
-from binference._labels import axis_labels
+from binference._labels import axis_labels, label_array
 from binference._optional import require
 from binference._types import Array, Seed
 from binference.bins import Basis, Bins
@@ -93,7 +93,8 @@ class PopulationEstimator(Estimator):
             **self.options or {},
         )
         self.fractions_ = result.rho if isinstance(result, PointEstimate) else result.mean
-        self.classes_, self.n_features_in_ = _classes(result.bins), width
+        self.classes_ = label_array(result.bins.labels or range(result.bins.K))
+        self.n_features_in_ = width
         self._basis, self._interim, self._bare = data.basis, self.interim, bare
         vars(self).pop("feature_names_in_", None)
         names = axis_labels(X, 1) if bare else None
@@ -163,10 +164,3 @@ class PopulationEstimator(Estimator):
         if self._bare and self._interim is None:  # a few rows may sum to one by chance
             return Likelihoods(X, self._basis)
         return Likelihoods.coerce(X, bins=self._basis, interim=self._interim)
-
-
-def _classes(bins: Bins) -> Array:
-    """Return the labels in an array that leaves each as it is."""
-    labels = range(bins.K) if bins.labels is None else bins.labels
-    uniform = {type(label) for label in labels} in ({int}, {float}, {str}, {bool})
-    return np.array(labels) if uniform else np.fromiter(labels, object)

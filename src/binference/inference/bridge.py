@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_expit, logsumexp, softmax
 
+from binference._arrays import evenly
 from binference._types import Array
 from binference.inference.whitened import Whitened, chunked
 from binference.priors.simplex import log_sum
@@ -140,12 +141,6 @@ class _Tempered(NamedTuple):
 
     def force(self, x: Array) -> Array:
         return self.power * self.space.excess_gradient(x) - x
-
-
-def evenly(rows: Array, n: int) -> Array:
-    """Return at most `n` evenly spaced rows, in order."""
-    n = min(n, len(rows))
-    return rows[np.arange(n) * len(rows) // max(n, 1)]
 
 
 def _balanced(forward: Array, backward: Array) -> tuple[float, Array, Array]:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
+from binference._arrays import evenly
 from binference._checks import as_positive
 from binference._threads import one_blas_thread
 from binference._types import Array, Seed
 from binference.conjugate.mixtures import weigh
 from binference.errors import ConvergenceWarning, warn
-from binference.inference.bridge import Bridge, Estimate, evenly
+from binference.inference.bridge import Bridge, Estimate
 from binference.model import PopulationModel
 from binference.model.charts import TOTAL_EXPONENT
 from binference.priors.base import FixedPreview

@@ -8,8 +8,7 @@ from binference._types import Array
 from binference.bins import Bins
 from binference.inputs import Likelihoods
 from binference.model import PopulationModel
-from binference.rows.passes import dense
-from binference.rows.store import Block
+from binference.rows.passes import dense, product
 
 _NATS, _NATS_PER_OBJECT = 0.02, 1e-6  # what rounding and quadrature may shift a log-likelihood by
 _SAMPLE = 64  # of the objects, whose sources are converted again
@@ -126,13 +125,9 @@ def _integrals(model: PopulationModel, probe: Array) -> tuple[Array, float]:
     tilt = layout.piece_tilt
     selection = np.divide(layout.piece_efficiency, tilt, out=np.ones_like(tilt), where=tilt > 0)
     weighed = columns * tilt[:, None] if data._integrates_selection else columns
-    sums = data.rows.stack(_product, np.pad(weighed, [(0, len(layout.backgrounds)), (0, 0)]))
+    sums = data.rows.stack(product, np.pad(weighed, [(0, len(layout.backgrounds)), (0, 0)]))
     with np.errstate(divide="ignore"):
         return np.log(sums) + data.log_scale[:, None], float(selection @ columns[:, 0])
-
-
-def _product(block: Block, columns: Array) -> Array:
-    return block.values @ columns
 
 
 def _source_difference(one: Likelihoods, other: Likelihoods) -> str | None:

@@ -18,7 +18,7 @@ from binference.inputs.columns import append_columns, divide_columns, take_rows
 from binference.inputs.objects import as_ids, as_weights, first_positions, positions_of
 from binference.inputs.selection import Selection
 from binference.inputs.source import Converted, Convertible, Source
-from binference.rows.passes import dense
+from binference.rows.passes import dense, product
 from binference.rows.recipe import Recipe
 from binference.rows.store import Block, Rows
 
@@ -224,7 +224,7 @@ class Catalogue(Convertible):
         tallied = self.selection is not None and self.selection.tallied
         visible = self._visible(rows.sum(_column_sums) > 0 if tallied else None)
         if not visible.all():
-            undetectable = rows.stack(_product, visible) == 0
+            undetectable = rows.stack(product, visible) == 0
             self._report_undetectable(np.flatnonzero(undetectable & used))
             used &= ~undetectable
         if not used.all():
@@ -306,7 +306,3 @@ def convert(source: Source, basis: Basis, selection: Selection | None) -> Any:
 
 def _column_sums(block: Block) -> Array:
     return block.weights @ block.values
-
-
-def _product(block: Block, vector: Array) -> Array:
-    return block.values @ vector

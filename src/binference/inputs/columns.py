@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from binference._arrays import sparse_where
 from binference._types import Array, Matrix
 from binference.inputs.source import Converted
 from binference.rows.build import CHUNK_ENTRIES, assemble, exponentiate, row_max
@@ -48,9 +49,7 @@ def entries_from(block: Matrix, least: float) -> Matrix:
     """Return a CSR block in which the entries below `least` are left out."""
     if sparse.issparse(block):
         return block.multiply(block >= least) if least else block.copy()
-    kept = np.flatnonzero(block >= least if least else block > 0)
-    starts = kept.searchsorted(np.arange(len(block) + 1) * block.shape[1])
-    return sparse.csr_array((block.take(kept), kept % block.shape[1], starts), block.shape)
+    return sparse_where(block, block >= least if least else block > 0)
 
 
 def divide_columns(converted: Converted, divisor: Array) -> Converted:

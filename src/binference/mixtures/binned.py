@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from binference._arrays import draw_entropy
 from binference._types import Array
 from binference.inputs import Likelihoods
 from binference.mixtures.domain import Domain
@@ -75,7 +76,7 @@ class Binned(Observations):
     def labels(self, mixtures: Mixtures, rng: np.random.Generator) -> Array:
         """Draw the component of one copy of each row."""
         (masses, shares), live = self._masses(mixtures), mixtures.live
-        pieces = self.rows.stack(labels.draw, self._on_pieces(masses), _entropy(rng))
+        pieces = self.rows.stack(labels.draw, self._on_pieces(masses), draw_entropy(rng))
         places = np.cumsum(live).reshape(live.shape) - 1
         chains = zip(places, shares, self._cell[pieces.T], strict=True)
         return np.array([place[search(share[cells], rng)] for place, share, cells in chains])
@@ -104,10 +105,6 @@ class Binned(Observations):
         return np.maximum(masses, _FLOOR).take(self._cell, axis=1) * self._tilt
 
     def _cell_counts(self, masses: Array, rng: np.random.Generator) -> Array:
-        counts = self.rows.sum(labels.label_counts, self._on_pieces(masses), _entropy(rng))
+        counts = self.rows.sum(labels.label_counts, self._on_pieces(masses), draw_entropy(rng))
         cells = np.broadcast_to(self._cell, counts.shape)
         return labels.tally(cells, masses.shape[1], counts)
-
-
-def _entropy(rng: np.random.Generator) -> int:
-    return int(rng.integers(1 << 63))

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp
 
+from binference._arrays import indicator
 from binference._checks import frozen
 from binference._types import Array, Matrix
 from binference.bins import Bins
@@ -49,7 +50,7 @@ def on_bins(draws: Draws, about: Description, bins: Bins, info: dict[str, Any]) 
         raise ValueError(f"bins has {bins.ndim} axes, but the mixture has {len(about.names)}.")
     check_size(draws.n_components.size * bins.K, "The draws", "Use fewer bins.")
     grid, target = _common_grid(about.domain, bins)
-    to_bins = _sums(target[grid.seen], bins.K + 1)  # the last is for all that lies outside
+    to_bins = indicator(target[grid.seen] % (bins.K + 1), bins.K + 1)  # the last is the outside
     weights = sparse.csc_array((draws.weights, (draws.owner, np.arange(len(draws.weights)))))
     true, detected = np.zeros((2, draws.n_components.size, bins.K + 1))
     for block in blocks(len(draws.weights), grid.cells.K):
@@ -196,8 +197,3 @@ def _common_grid(domain: Domain | None, bins: Bins) -> tuple[Domain, Array]:
     common = Bins.grid(*edges, measure=cells.measures)
     efficiency = np.append(domain.efficiency, 0.0)[cells.index(common.centers)]
     return Domain(common, efficiency), bins.index(common.centers)
-
-
-def _sums(index: Array, size: int) -> Matrix:
-    where = np.arange(len(index)), index % size
-    return sparse.csr_array((np.ones(len(index)), where), shape=(len(index), size))

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from binference._arrays import evenly
 from binference._checks import as_count, as_float, frozen, refuse
 from binference._labels import order_coordinates
 from binference._types import Array
 from binference.bins import Bins
 from binference.convergence import assess
 from binference.errors import ConvergenceWarning, InputWarning
-from binference.inference.bridge import evenly
 from binference.inputs.objects import as_positions
 from binference.mixtures import partitions, plots, population
 from binference.mixtures.family import Family

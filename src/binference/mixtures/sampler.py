@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from binference._archive import Path
+from binference._arrays import draw_entropy
 from binference._checks import as_count
 from binference._labels import axis_labels
 from binference._threads import threads
@@ -171,7 +172,7 @@ class Telescoping(Driver[MixtureResult]):
     def _collect(self, trace: Trace, info: dict[str, Any]) -> MixtureResult:
         low, high = self.prior.n_components.support()
         info |= {"prior": repr(self.prior), "most_components": high if low < high else np.inf}
-        info["seed"] = int(self._stream(RESULT).integers(1 << 63))
+        info["seed"] = draw_entropy(self._stream(RESULT))
         return MixtureResult(Draws.of(trace.kept), self._description, info)
 
     def _budget(self, target_ess: float) -> int:

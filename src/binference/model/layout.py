@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
+from binference._arrays import indicator
 from binference._types import Array, Matrix
 from binference.inputs import Likelihoods
 from binference.priors.simplex import normalised
@@ -85,9 +86,7 @@ class Layout:
         shares = np.append(detected, self.free)[used]
         self.columns = Design(design.size, design.owner[used], shares, design.offset[used])
         group = np.concatenate([basis.piece_bin, n_bins + np.arange(len(self.free))])
-        self.groups: Matrix = sparse.csr_array(
-            (np.ones(len(group)), (np.arange(len(group)), group))
-        )
+        self.groups = indicator(group, n_bins + len(self.free))
 
     @property
     def gammas(self) -> list[tuple[float, float]]:

@@ -13,7 +13,7 @@ from binference.inputs import Likelihoods
 from binference.results.checks import CheckedDraws
 from binference.results.objects.prediction import Prediction
 from binference.results.summary import bin_labels
-from binference.rows import predictive
+from binference.rows import passes
 from binference.rows.limits import check_size
 
 UNASKED_ENTRIES = 25_000_000  # 200 MB
@@ -138,7 +138,7 @@ class AsDataTree(CheckedDraws, Prediction):
             logs, scale = self._measured(flat).T[inputs.folding.row_of_object], np.zeros(data.N)
         else:
             densities = np.ascontiguousarray(self._densities()[flat].T)
-            logs, scale = data.rows.stack(predictive.mixed, densities), data.log_scale
+            logs, scale = data.rows.stack(passes.product, densities), data.log_scale
         with np.errstate(divide="ignore"):
             np.log(logs, out=logs)
         logs += scale[:, None]

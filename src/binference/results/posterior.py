@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from binference import plotting
+from binference._arrays import draw_entropy
 from binference._checks import frozen
 from binference._types import Array, Seed
 from binference.convergence import assess
@@ -105,7 +106,7 @@ class PopulationResult(
             }
             for group in (hyperparameters or {}, nuisances or {})
         )
-        self._entropy = int(np.random.default_rng(rng).integers(1 << 63))
+        self._entropy = draw_entropy(np.random.default_rng(rng))
 
     @staticmethod
     def from_samples(model: PopulationModel, samples: Any, *, rng: Seed = None) -> PopulationResult:

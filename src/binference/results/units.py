@@ -7,8 +7,8 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from binference._arrays import indicator
 from binference._checks import as_count, as_float
 from binference._labels import axis_labels, first_labels, plain_labels
 from binference._types import Array, Matrix
@@ -35,8 +35,7 @@ class Units(NamedTuple):
     @property
     def matrix(self) -> Matrix:
         """The sparse (K, units) matrix that sums bins into units: ``values @ matrix``."""
-        rows, shape = np.flatnonzero(self.index >= 0), (len(self.index), self.bins.K)
-        return sparse.csr_array((np.ones(len(rows)), (rows, self.index[rows])), shape)
+        return indicator(self.index, self.bins.K)
 
 
 def read_units(bins: Bins, units: Any, depth: int | None = None) -> Units:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
 
+from binference._arrays import sparse_where
 from binference._types import Array, Matrix
 from binference.rows import passes
 from binference.rows.limits import memory
@@ -58,8 +58,4 @@ def _patterns(block: Block, band: Array) -> Array:
 
 
 def _sparse(block: Block) -> Matrix:
-    """Return dense rows in CSR form; five times as fast as SciPy's way through COO."""
-    n, width = block.values.shape
-    at = np.flatnonzero(block.values != 0).astype(np.int32)
-    starts = at.searchsorted(np.arange(n + 1) * width).astype(np.int32)
-    return sparse.csr_array((block.values.take(at), at % width, starts), (n, width))
+    return sparse_where(block.values, block.values != 0)

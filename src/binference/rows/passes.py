@@ -18,6 +18,11 @@ _FACTORS = 32
 _SMALLEST_PRODUCT = 1e-300
 
 
+def product(block: Block, columns: Array) -> Array:
+    """Return each row's product with a vector, or with each column of a matrix."""
+    return block.values @ columns
+
+
 def log_likelihood(block: Block, rates: Array) -> Array:
     """Return ``sum_i w_i log(L_i . rates)`` for a batch of rates that each sum to at most one."""
     mixed = block.values @ rates.T

@@ -14,11 +14,6 @@ _ENTRIES = 1 << 18  # objects times draws at once
 _NARROW = 3.0
 
 
-def mixed(block: Block, rates: Array) -> Array:
-    """Return each row's product with one vector."""
-    return block.values @ rates
-
-
 def leave_one_out(block: Block, rates: Array, groups: Matrix, fit_all: bool) -> Array:
     """Return each object's probability of each group, given the other objects alone.
 

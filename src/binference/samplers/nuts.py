@@ -252,7 +252,7 @@ def _subtree(
     parts = [density.value(points[i : i + batch]) for i in range(0, len(points), batch)]
     value = np.concatenate(parts).reshape(shape)
     velocity = metric.velocity(momentum.reshape(points.shape)).reshape(x.shape)
-    energy = 0.5 * _dot(momentum, velocity) - value
+    energy = 0.5 * np.vecdot(momentum, velocity) - value
     error = np.where(np.isfinite(energy), energy - start, np.inf)
     at = np.argmax(rng.gumbel(size=shape) - error, axis=0), np.arange(shape[1])
     span, turned = _merged(np.stack([momentum, velocity]))
@@ -310,8 +310,4 @@ def _joined(left: _Span, right: _Span) -> tuple[_Span, Array]:
 
 
 def _onward(first: Array, last: Array, momentum: Array) -> Array:
-    return (_dot(first[1], momentum) > 0) & (_dot(last[1], momentum) > 0)
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("...i,...i->...", a, b)
+    return (np.vecdot(first[1], momentum) > 0) & (np.vecdot(last[1], momentum) > 0)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from binference import conjugate
+from binference._arrays import indicator
 from binference._types import Array
 from binference.model import PopulationModel
 from binference.model.coordinates import rates_of
@@ -45,9 +45,9 @@ class TalliedInputs:
         self._pieces = np.flatnonzero(layout.seen)
         self._backgrounds = len(layout.seen) + np.arange(len(layout.backgrounds))
         self._owner = layout.design.owner[self._pieces]
-        self._components = _indicator(self._owner, layout.size)
+        self._components = indicator(self._owner, layout.size)
         self._entries = {
-            name: _indicator(chance.entry, len(chance.hits))
+            name: indicator(chance.entry, len(chance.hits))
             for name, chance in self._inputs.chances.items()
         }
         found = (model.basis.piece_weight * layout.piece_efficiency)[self._pieces]
@@ -174,10 +174,3 @@ class TalliedInputs:
         if self._prior.kind == "fractions":
             logs = normalised(logs)
         return self._prior.log_kernel(logs) + (counts * np.log(within)).sum(axis=1)
-
-
-def _indicator(index: Array, size: int) -> sparse.csr_array:
-    """Return the matrix that adds up the entries with the same `index`."""
-    return sparse.csr_array(
-        (np.ones(len(index)), (np.arange(len(index)), index)), (len(index), size)
-    )

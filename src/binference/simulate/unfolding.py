@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from binference import conjugate
+from binference._arrays import indicator
 from binference._checks import as_count
 from binference._types import Array, Seed
 from binference.bins import Bins
@@ -77,7 +77,7 @@ def mock_unfolding(
         selection = None if efficiency is None else Selection(efficiency, "on_truth")
         matrix = _smearing(cells, measured_bins, Noise(sigma, skew, outliers, 1))
         matrix *= on_truth(selection, bins)(cells.centers)
-        averaged = matrix @ sparse.csr_array((np.ones(cells.K), (np.arange(cells.K), parents)))
+        averaged = matrix @ indicator(parents, bins.K)
         response = Response.from_matrix(averaged * bins.K / cells.K, bins, measured_bins)
         if n_simulated is not None:
             response = _tallied(response, as_count(n_simulated, "n_simulated", bins.K), generator)

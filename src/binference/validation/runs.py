@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from binference._arrays import draw_entropy
 from binference._checks import as_count
 from binference._optional import require
 from binference._threads import one_blas_thread
@@ -79,7 +80,7 @@ def repeat(
             "simulate and fit must be functions, such as lambda rng: mock_1d(500, rng=rng) and "
             "lambda mock, rng: infer(mock.likelihoods, rng=rng)."
         )
-    entropy = int(np.random.default_rng(rng).integers(1 << 63))
+    entropy = draw_entropy(np.random.default_rng(rng))
     outcomes = _map(partial(_run, simulate, fit or _plain, measure, entropy), n_simulations, n_jobs)
     steps = count(0, n_simulations, "simulations", progress)
     runs = [run for _, run in zip(steps, outcomes, strict=True)]

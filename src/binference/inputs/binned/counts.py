@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from binference._labels import label_array
 from binference._types import Array
 from binference.bins import Bins
 from binference.bins.per_bin import refuse_bins
@@ -103,18 +104,11 @@ class FromBinned(Convertible):
             Converted(matrix, log_scale, meta=meta),
             response.basis,
             weights=counts[rows],
-            ids=rows if bins.ordered else _label_array(bins)[rows],
+            ids=rows if bins.ordered else label_array(bins.labels or ())[rows],
             selection=selection,
             background=backgrounds,
             **options,
         )
-
-
-def _label_array(bins: Bins) -> Array:
-    """Return the labels as they are: NumPy would make mixed ones text, and tuples rows."""
-    labels = bins.labels or ()
-    plain = set(map(type, labels)) in ({str}, {int})
-    return np.array(labels) if plain else np.fromiter(labels, object)
 
 
 def _read_use(use: Any, bins: Bins) -> Array:

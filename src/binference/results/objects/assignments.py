@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from binference._arrays import draw_entropy
 from binference._checks import as_count
 from binference._types import Array, Matrix, Seed
 from binference.inputs.values import draw_values
@@ -198,7 +199,7 @@ class Assignments(ColumnDraws):
         check_size(size, "The counts", _FEWER)
         picks, to_bins = self._spread(n_draws), self._units(None, None)[0]
         if plain and not self._folded:
-            entropy = int(generator.integers(1 << 63))
+            entropy = draw_entropy(generator)
             drawn = [data.rows.sum(labels.label_counts, self._columns(picks), entropy)]
         else:
             drawn = list(self._subset_counts(membership(subsets, weights, data), picks, generator))
@@ -243,7 +244,7 @@ class Assignments(ColumnDraws):
             for total, shares in zip(sums, self._shares(picks), strict=True):
                 total += members.T @ labels.split(data.weights.astype(np.int64), shares, rng)
         else:
-            arguments = self._columns(picks), int(rng.integers(1 << 63)), members
+            arguments = self._columns(picks), draw_entropy(rng), members
             for present, part in data.rows.map(labels.subset_counts, *arguments):
                 sums[:, present] += part
         return sums.swapaxes(0, 1)
@@ -255,7 +256,7 @@ class Assignments(ColumnDraws):
         if self._folded:
             rows = self._positions(idx)
             return np.array([thinning.search(each[rows], rng) for each in self._shares(picks)])
-        return data.rows.stack(labels.draw, self._columns(picks), int(rng.integers(1 << 63))).T
+        return data.rows.stack(labels.draw, self._columns(picks), draw_entropy(rng)).T
 
     def _probabilities(self, idx: Any, groups: Matrix, out: Any = None) -> Any:
         if not self._folded:

@@ -15,7 +15,7 @@ from binference.inputs.amendments import amend
 from binference.model import PopulationModel
 from binference.results.objects.columns import ColumnDraws, frame
 from binference.results.objects.refolding import measured_bins_of
-from binference.rows import passes, predictive
+from binference.rows import passes
 from binference.rows.store import Rows
 
 
@@ -60,7 +60,7 @@ class Prediction(ColumnDraws):
         """
         data, order = conform(new, interim, self.model)
         rows, columns = self._predictive(data, order)
-        if (impossible := rows.stack(predictive.mixed, columns) == 0).any():
+        if (impossible := rows.stack(passes.product, columns) == 0).any():
             raise ValueError(
                 f"new has {first_entries(impossible, noun='objects')} that can only lie in bins "
                 "which the fit cannot see. Remove them with new.subset(...)."
@@ -92,7 +92,7 @@ class Prediction(ColumnDraws):
     def _log_predictive(self, data: Likelihoods, order: Array) -> Array:
         rows, columns = self._predictive(data, order)
         with np.errstate(divide="ignore"):
-            logs = np.log(rows.stack(predictive.mixed, columns))
+            logs = np.log(rows.stack(passes.product, columns))
         return logs if self._folded else logs + data.log_scale
 
     def _densities(self) -> Array:

@@ -11,7 +11,7 @@ from binference._checks import SHOWN
 from binference._types import Array
 from binference.inputs import Likelihoods
 from binference.results.objects.columns import ColumnDraws
-from binference.rows import predictive
+from binference.rows import passes
 
 _FALSE_ALARM = 1e-4
 
@@ -84,7 +84,7 @@ class Refolding(ColumnDraws):
                 wanted @ self._measured(np.arange(len(totals))) / len(totals)
             )
         else:
-            expected[rows] = data.rows.stack(predictive.mixed, mean) * np.exp(data.log_scale)
+            expected[rows] = data.rows.stack(passes.product, mean) * np.exp(data.log_scale)
         # Backgrounds and drawn responses are only known in the bins that have counts. What they
         # leave of the total is spread evenly over the others, which understates any misfit there.
         empty = data.meta["use"].copy()
