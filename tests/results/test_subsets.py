@@ -48,6 +48,15 @@ def test_groups_follow_ids_and_blocks(rng):
         result.realized_counts(groups=shuffled[1:])
 
 
+@pytest.mark.parametrize("form", [np.asarray, list, pd.Series])
+def test_dates_can_label_groups(form):
+    dates = np.array(["2021-06-01", "2020-06-01", "NaT", "2021-06-01"], "datetime64[s]")
+    result = given_draws(Likelihoods(np.eye(3)[[0, 1, 1, 2]]))
+    counts = result.realized_counts(1, groups=form(dates))
+    assert list(counts) == [dates[1], dates[0]]
+    assert [each.tolist() for each in counts.values()] == [[[0, 1, 0]], [[1, 0, 1]]]
+
+
 def test_groups_may_cover_dropped_objects():
     with pytest.warns(InputWarning, match="Dropped"):
         lk = Likelihoods([[1, 0, 0], [0, 0, 0], [0, 0, 1]], drop_empty=True)

@@ -163,9 +163,10 @@ def _from_bins(bins: Bins, units: Any) -> tuple[list[Path], list[Path]]:
 
 
 def is_missing(unit: Any) -> bool:
-    """Say whether a label is None, NaN or the missing value of pandas."""
+    """Say whether a label is None, NaN, NaT or the missing value of pandas."""
     # NaN differs from itself; pandas' own missing value does not even say whether it does.
-    return unit is None or (unit == unit) is not True
+    same = unit == unit
+    return unit is None or not (same is True or same is np.True_)
 
 
 def _grid_positions(bins: Bins, grid: Any) -> Array:
