@@ -30,6 +30,7 @@ class FromMeasurements(Convertible):
         *,
         points: Any = None,
         tol: float = 1e-3,
+        max_depth: int = 50,
         **options: Any,
     ) -> Self:
         """Convert counts, each Poisson with a mean of its object's rate times its exposure.
@@ -45,6 +46,8 @@ class FromMeasurements(Convertible):
             categories: the points, then the bins, at ``bins.centers``.
         tol : float
             The relative tolerance of the integrals over bins.
+        max_depth : int
+            The most halvings of a bin that may be made to reach it.
         **options
             The options of `Likelihoods`. If objects without counts go unseen, pass the chance of
             being seen, ``1 - exp(-rate * exposure)``, as a selection on the measurement.
@@ -65,7 +68,7 @@ class FromMeasurements(Convertible):
         counts = _whole(counts, "counts")
         bad = (exposure < 0) | np.isinf(exposure) | ((exposure == 0) & (counts > 0))
         refuse(bad, exposure, "exposure is not positive and finite", "Remove those objects.")
-        source = Poisson(_stack(counts, exposure), Accuracy(tol))
+        source = Poisson(_stack(counts, exposure), Accuracy(tol, max_depth))
         return build(cls, source, bins, points, options)
 
     @classmethod
@@ -77,6 +80,7 @@ class FromMeasurements(Convertible):
         *,
         points: Any = None,
         tol: float = 1e-3,
+        max_depth: int = 50,
         **options: Any,
     ) -> Self:
         """Convert numbers of successes, each binomial with its object's probability.
@@ -87,7 +91,7 @@ class FromMeasurements(Convertible):
         trials : int or array_like of shape (N,)
         bins : Bins or Basis, optional
             Bins of the probability, within 0 to 1.
-        points, tol, **options : optional
+        points, tol, max_depth, **options : optional
             As in `from_poisson`.
 
         Returns
@@ -106,7 +110,7 @@ class FromMeasurements(Convertible):
         trials = _whole(per_object(trials, "trials", ids, successes.shape), "trials")
         successes = _whole(successes, "successes")
         refuse(successes > trials, successes, "successes exceeds trials", "Are the two swapped?")
-        source = Binomial(_stack(successes, trials), Accuracy(tol))
+        source = Binomial(_stack(successes, trials), Accuracy(tol, max_depth))
         return build(cls, source, bins, points, options)
 
     @classmethod
@@ -119,6 +123,7 @@ class FromMeasurements(Convertible):
         *,
         points: Any = None,
         tol: float = 1e-3,
+        max_depth: int = 50,
         **options: Any,
     ) -> Self:
         """Convert measurements whose error, divided by `scale`, follows Student's t distribution.
@@ -131,7 +136,7 @@ class FromMeasurements(Convertible):
         df : float or array_like of shape (N,)
             The degrees of freedom; ``inf`` gives Gaussian errors.
         bins : Bins or Basis, optional
-        points, tol, **options : optional
+        points, tol, max_depth, **options : optional
             As in `from_poisson`.
 
         Returns
@@ -152,8 +157,8 @@ class FromMeasurements(Convertible):
         refuse(scale < 0, scale, "scale is negative", "Use NaN for a missing measurement.")
         refuse(df <= 0, df, "df is not positive", "Use NaN for a missing measurement.")
         value[scale == np.inf] = 0.0
-        source = StudentT(_stack(value, scale, np.minimum(df, GAUSSIAN_DF)), Accuracy(tol))
-        return build(cls, source, bins, points, options)
+        data = _stack(value, scale, np.minimum(df, GAUSSIAN_DF))
+        return build(cls, StudentT(data, Accuracy(tol, max_depth)), bins, points, options)
 
 
 def _first(values: Any, name: str, bins: Any, options: dict[str, Any]) -> tuple[Array, Any]:
