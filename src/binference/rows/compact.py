@@ -48,7 +48,8 @@ class TiledRows(FixedRows):
         self.cost = float(sum(tile.entries + _TILE_OVERHEAD for _, tile in self._tiles))
 
     def _log_likelihood(self, unit: Array) -> Array:
-        return sum(tile.sum(passes.log_likelihood, unit[:, at]) for at, tile in self._tiles)
+        parts = (tile.sum(passes.log_likelihood, unit[:, at]) for at, tile in self._tiles)
+        return sum(parts, np.zeros(len(unit)))
 
 
 def _patterns(block: Block, band: Array) -> Array:
