@@ -83,6 +83,17 @@ def test_a_run_to_convergence_resumes_after_gathering(tmp_path, die_at, monkeypa
     assert resumed.info["n_superchains"] == 4
 
 
+@pytest.mark.parametrize("less", [{"target_ess": 100}, {"max_samples": 5}])
+def test_asking_for_less_does_not_gather_the_saved_draws_away(less, tmp_path, monkeypatch):
+    engine = HMC(MODEL, n_chains=16, checkpoint=tmp_path, rng=3)
+    saved = engine.run(200 if "target_ess" in less else 6).chains
+    engine._position = engine._tuned()._replace(promised=300, wanted=300)  # as if killed there
+    engine._save()
+    monkeypatch.setattr("binference.samplers.surrogate._WORTH_SAVING", 0)
+    resumed = HMC(MODEL, n_chains=16, checkpoint=tmp_path, rng=3).run(**less)
+    assert np.array_equal(resumed.chains[:, : saved.shape[1]], saved)
+
+
 def test_an_unseeded_run_resumes_and_other_runs_keep_apart(tmp_path):
     def fit(rows=ROWS, **options):
         return infer(Likelihoods(rows), n_samples=3, check=False, checkpoint=tmp_path, **options)

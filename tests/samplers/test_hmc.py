@@ -80,6 +80,17 @@ def test_gathering_keeps_a_chain_that_found_another_mode(rng, monkeypatch):
     assert (gathered[:, position.kernel.slowest] == 1e3).mean() == 0.25
 
 
+def test_gathering_keeps_a_mode_that_only_the_draws_found(rng, monkeypatch):
+    engine = HMC(PopulationModel(catalogue(), Dirichlet(2)), rng=rng)
+    engine.run(4)
+    position = engine._tuned()._replace(promised=100, wanted=10_000)
+    monkeypatch.setattr(position.kernel, "step", lambda state, rng: (state, None))
+    ordinary = np.argsort(position.state.x[:, position.kernel.slowest])[24]
+    for each in (position.state, *position.trace.kept):
+        each.log_rates[ordinary, 1] = -1e3
+    assert (engine._shortcut(position, 400).state.log_rates[:, 1] == -1e3).mean() == 0.25
+
+
 def test_a_large_catalogue_uses_a_surrogate_and_stays_exact(rng):
     lk = catalogue("on_truth")
     many = lk.subset(np.arange(30).repeat(200))

@@ -280,7 +280,9 @@ class Driver(ABC, Generic[Result]):
             position = position._replace(trace=trace)
         self._restored = 0
         while True:
-            self._position = position = self._shortcut(position, target_ess)
+            if max_samples is None or position.trace.length < max_samples:
+                position = self._shortcut(position, target_ess)
+            self._position = position
             limit = max_samples or self._budget(target_ess)
             if position.trace.room is None:
                 limit = min(limit, self._capacity())

@@ -143,21 +143,19 @@ class SurrogateSampler(Sampler):
         return self.n_chains >= 16 and self.n_chains % _SUPERCHAINS == 0
 
     def _shortcut(self, position: Position, target_ess: float) -> Position:
-        """Gather the chains, as `_restart` does, and start the draws afresh, if that saves time.
-
-        The groups span the slowest coordinate, so R-hat still sees a mode that few chains found.
-        """
+        """Gather the chains, as `_restart` does, and start the draws afresh, if that saves time."""
         kernel: Any = position.kernel
         if self.n_superchains or not self._can_gather:
             return position
         time = kernel.autocorrelation_time * position.wanted / position.promised
         wanted, settling = self._needed(target_ess, time, _SUPERCHAINS), ceil(3 * time)
-        left, afresh = position.wanted - position.trace.length, wanted + settling
+        # A checkpoint's plan may have been for a higher ESS.
+        left = min(position.wanted, self._needed(target_ess, time)) - position.trace.length
+        afresh = wanted + settling
         if left < 1.5 * afresh or (left - afresh) * self.n_chains * kernel.cost < _WORTH_SAVING:
             return position
-        ranks = np.linspace(0, self.n_chains - 1, _SUPERCHAINS).astype(int)
-        chains = np.argsort(position.state.x[:, kernel.slowest])[ranks]
-        state = Exact(*(a[chains.repeat(self.n_chains // _SUPERCHAINS)] for a in position.state))
+        chains = _far_apart(position, kernel.slowest).repeat(self.n_chains // _SUPERCHAINS)
+        state = Exact(*(part[chains] for part in position.state))
         with self._working():
             for done in count(0, settling, "warm-up", self.progress):
                 state = kernel.step(state, self._stream(WARM_UP, 0, done))[0]
@@ -188,3 +186,18 @@ class SurrogateSampler(Sampler):
             adaptation.update(state.x, glide)
             moves = Moves(moves.target, moves.transition, adaptation.tuning)
         return moves, state, adaptation.memory()
+
+
+def _far_apart(position: Position, slowest: int) -> Array:
+    """Return a chain for each group, such that R-hat still sees a mode that few chains found.
+
+    They span the `slowest` coordinate of warm-up, and the rate on which any draws disagree most.
+    """
+    state, draws = position.state, position.trace.kept
+    ranks = np.linspace(0, len(state.x) - 1, _SUPERCHAINS).astype(int)
+    chains = np.argsort(state.x[:, slowest])[ranks]
+    if draws:
+        logs = np.array([draw[0] for draw in draws[:: 1 + len(draws) // 100]])
+        between = logs.mean(axis=0).var(axis=0) / (logs.var(axis=(0, 1)) + 1e-300)
+        chains[[1, -2]] = np.argsort(state.log_rates[:, between.argmax()])[[0, -1]]
+    return chains
