@@ -213,7 +213,7 @@ def test_a_shared_improper_total_is_left_unnormalised(prior, rng):
     fractions, totals = result.model.bound_prior.sample(200_000, rng), rng.gamma(0.5, 4, 200_000)
     logs = np.log(totals[:, None] * fractions @ ROWS.T + 0.8).sum(axis=1) - totals - 2
     logs -= 0.5 * np.log(totals) + stats.gamma.logpdf(totals, 0.5, scale=4)
-    assert_matches(evidence.checked_evidence(result, 0.03), *prior_mean(logs))
+    assert_matches(evidence.checked_evidence(result, 0.03, None), *prior_mean(logs))
 
 
 @pytest.mark.slow

@@ -45,5 +45,6 @@ def test_a_killed_worker_changes_nothing(rng, monkeypatch):
         assert victim not in client.run(os.getpid).values()
     assert max(sizes) < table.nbytes / 2  # the largest is a subsample, for a starting point
     assert np.median(sizes) < 1000
-    assert_allclose(fit(Likelihoods(table)), calm, rtol=1e-4)
+    # Rows in memory take another route to the centre, and so make other draws.
+    assert_allclose(fit(Likelihoods(table, lazy=True)), calm, rtol=1e-4)
     assert_allclose(lk.stack(), Likelihoods(table).stack())  # with the cluster gone

@@ -192,7 +192,8 @@ def test_a_bin_that_cannot_be_seen_is_left_out(rng):
 def test_wide_rows_that_are_mostly_zero_are_packed_and_stay_exact(rng):
     labels = rng.integers(130, size=4000)
     engine = HMC(PopulationModel(Likelihoods(np.eye(130)[labels]), Dirichlet(1)), 16, rng=rng)
-    chains, counts = engine.run(60).chains, np.bincount(labels)
+    # The z of a variance is far from normal with only a few hundred effective draws.
+    chains, counts = engine.run(target_ess=2000).chains, np.bincount(labels)
     assert engine._tuned().kernel.moves.target.term.rows.is_sparse
     assert worst_z(chains, dirichlet(counts + 1)) < z_limit(130)
     assert worst_z(chains, dirichlet(counts + 1 + 5 * (np.arange(130) % 2))) > z_limit(130)

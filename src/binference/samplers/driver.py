@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from binference._archive import Path
+from binference._arrays import draw_entropy
 from binference._checks import as_count
 from binference._threads import one_blas_thread
 from binference._types import Seed
@@ -76,7 +77,7 @@ class Driver(ABC, Generic[Result]):
         self.n_chains, self.progress = as_count(n_chains, "n_chains"), progress
         self.n_superchains: int | None = None
         generator = as_generator(rng)
-        self._entropy = int(generator.integers(1 << 63))
+        self._entropy = draw_entropy(generator)
         self._stream_name = stream_name(generator, self._entropy)
         self._folder = checkpoint
         self._position: Position | None = None
