@@ -49,7 +49,7 @@ def measured(fractions, efficiency):
 
 def alternate(engine, kernels, efficiency, rng, n_rounds):
     """Return the first fractions, and the last with the catalogues that they were drawn from."""
-    first = rng.dirichlet(ALPHA, 4000)
+    first = rng.dirichlet(ALPHA, 12_000)
     fractions = first.copy()
     for _ in range(n_rounds):
         counts = rng.multinomial(N, measured(fractions, efficiency))

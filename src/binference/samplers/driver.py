@@ -167,6 +167,10 @@ class Driver(ABC, Generic[Result]):
         """Return the quantities to sum, of shape (n_chains, n)."""
         raise NotImplementedError
 
+    def _gathered(self, position: Position) -> Position:
+        """Return the position from which to tune again."""
+        return position
+
     def _shortcut(self, position: Position, target_ess: float) -> Position:
         """Return a position from which to converge sooner, or this one."""
         return position
@@ -296,7 +300,9 @@ class Driver(ABC, Generic[Result]):
             faulty = stuck or figures.get("divergence_share", 0) > DIVERGENCE_SHARE
             slow = length > position.promised and length * shortfall > 8 * position.promised
             if (faulty or slow) and length < limit and self._retunes < _MAX_RETUNES:
-                position = self._planned(self._warmed(position), target_ess, position.promised)
+                position = self._planned(
+                    self._warmed(self._gathered(position)), target_ess, position.promised
+                )
             elif length >= limit or (shortfall <= 1 and not stuck):
                 return result
             else:

@@ -74,7 +74,7 @@ class NUTS(SurrogateSampler):
         max_depth: int = _USUAL_DEPTH,
         metric: str = "auto",
         n_warmup: int | None = None,
-        target_accept: float = 0.9,
+        target_accept: float = 0.88,
         surrogate_rows: int | None = None,
         n_jobs: int = -1,
         checkpoint: Path | None = None,

@@ -27,12 +27,12 @@ from binference.samplers.joint import refusal, target_of
 from binference.samplers.kernel import MAX_STEPS, Exact, Moves, SurrogateKernel
 from binference.samplers.progress import count
 from binference.samplers.sampler import Sampler
+from binference.samplers.starts import SUPERCHAINS, far_apart, scattered
 from binference.samplers.target import Target, surrogate_cost, surrogate_size
 from binference.samplers.trace import Trace
 
 _N_WARMUP = 50
 _TOLERANCE = 0.5  # of the surrogate's error in log-likelihood: about 80% of draws are accepted
-_SUPERCHAINS = 4
 _MAX_REBUILDS = 6
 _WORTH_SAVING = 1.5e10  # multiplications: about a second
 
@@ -56,7 +56,7 @@ class SurrogateSampler(Sampler):
         n_chains: int | None = None,
         *,
         n_warmup: int | None = None,
-        target_accept: float = 0.9,
+        target_accept: float = 0.88,
         surrogate_rows: int | None = None,
         n_jobs: int = -1,
         checkpoint: Path | None = None,
@@ -64,8 +64,8 @@ class SurrogateSampler(Sampler):
         progress: bool = False,
     ) -> None:
         super().__init__(model, n_chains, rng, progress, n_jobs, checkpoint)
-        if self.n_chains >= 64 and self.n_chains % _SUPERCHAINS == 0:
-            self.n_superchains = _SUPERCHAINS
+        if self.n_chains >= 64 and self.n_chains % SUPERCHAINS == 0:
+            self.n_superchains = SUPERCHAINS
         if not isinstance(target_accept, Real) or not 0 < target_accept < 1:
             raise ValueError(f"target_accept must be between 0 and 1, not {target_accept!r}.")
         self.target_accept = target_accept
@@ -103,7 +103,9 @@ class SurrogateSampler(Sampler):
     def _warm_up(
         self, rng: np.random.Generator, effort: int, previous: tuple[Any, Any] | None
     ) -> tuple[SurrogateKernel, Exact]:
-        moves, x = self._restart(*previous) if previous else self._start(rng)
+        moves, x = (previous[0].moves, previous[1].x) if previous else self._start(rng)
+        if previous and self._can_gather:
+            self.n_superchains = SUPERCHAINS
         length, accept = effort * self.n_warmup, 1 - (1 - self.target_accept) / np.sqrt(effort)
         with np.errstate(all="ignore"):
             for _ in range(_MAX_REBUILDS):
@@ -128,51 +130,44 @@ class SurrogateSampler(Sampler):
         start = target.coordinates.start
         metric = Metric(target.transfer.shortened(target.coordinates.covariance))
         groups = self.n_superchains or self.n_chains
-        offsets = metric.velocity(metric.momentum((groups, len(start)), rng))
-        with np.errstate(all="ignore"):
-            lowest = target.value(start[None]) - len(start) - 5
-            for _ in range(30):  # the Gaussian guess can reach far up a wall: come back down
-                if not (lost := ~(target.value(start + offsets) > lowest)).any():
-                    break
-                offsets[lost] /= 2
-        x = start + np.repeat(offsets, self.n_chains // groups, axis=0)
+        x = np.repeat(scattered(target, metric, groups, rng), self.n_chains // groups, axis=0)
         return Moves(target, self._transition(), Tuning(metric, 0.5 * len(start) ** -0.25)), x
 
     @property
     def _can_gather(self) -> bool:
-        return self.n_chains >= 16 and self.n_chains % _SUPERCHAINS == 0
+        return self.n_chains >= 16 and self.n_chains % SUPERCHAINS == 0
 
     def _shortcut(self, position: Position, target_ess: float) -> Position:
-        """Gather the chains, as `_restart` does, and start the draws afresh, if that saves time."""
+        """Gather the chains and start the draws afresh, if that saves time."""
         kernel: Any = position.kernel
         if self.n_superchains or not self._can_gather:
             return position
         time = kernel.autocorrelation_time * position.wanted / position.promised
-        wanted, settling = self._needed(target_ess, time, _SUPERCHAINS), ceil(3 * time)
+        wanted, settling = self._needed(target_ess, time, SUPERCHAINS), ceil(3 * time)
         # A checkpoint's plan may have been for a higher ESS.
         left = min(position.wanted, self._needed(target_ess, time)) - position.trace.length
         afresh = wanted + settling
         if left < 1.5 * afresh or (left - afresh) * self.n_chains * kernel.cost < _WORTH_SAVING:
             return position
-        chains = _far_apart(position, kernel.slowest).repeat(self.n_chains // _SUPERCHAINS)
-        state = Exact(*(part[chains] for part in position.state))
+        state = self._gathered(position).state
         with self._working():
             for done in count(0, settling, "warm-up", self.progress):
                 state = kernel.step(state, self._stream(WARM_UP, 0, done))[0]
-        self.n_superchains, trace = _SUPERCHAINS, Trace([], room=position.trace.room)
+        self.n_superchains, trace = SUPERCHAINS, Trace([], room=position.trace.room)
         return position._replace(state=state, trace=trace, wanted=wanted)
 
-    def _restart(self, kernel: SurrogateKernel, state: Exact) -> tuple[Moves, Array]:
-        """Gather the chains in groups, at some of their own positions.
+    def _gathered(self, position: Position) -> Position:
+        """Put the chains in groups, at some of their own positions.
 
         Split R-hat asks for 100 effective draws of every chain, which a hard problem cannot afford
         of so many. Nested R-hat asks that the groups forget these starting points.
         """
         if not self._can_gather:
-            return kernel.moves, state.x
-        self.n_superchains, size = _SUPERCHAINS, self.n_chains // _SUPERCHAINS
-        spread = np.argsort(state.value)[size // 2 :: size]
-        return kernel.moves, np.repeat(state.x[spread], size, axis=0)
+            return position
+        kernel: Any = position.kernel
+        chains = far_apart(position.state, position.trace.kept, kernel.slowest)
+        chains = chains.repeat(self.n_chains // SUPERCHAINS)
+        return position._replace(state=Exact(*(part[chains] for part in position.state)))
 
     def _tune(
         self, moves: Moves, x: Array, length: int, accept: float, rng: np.random.Generator
@@ -186,18 +181,3 @@ class SurrogateSampler(Sampler):
             adaptation.update(state.x, glide)
             moves = Moves(moves.target, moves.transition, adaptation.tuning)
         return moves, state, adaptation.memory()
-
-
-def _far_apart(position: Position, slowest: int) -> Array:
-    """Return a chain for each group, such that R-hat still sees a mode that few chains found.
-
-    They span the `slowest` coordinate of warm-up, and the rate on which any draws disagree most.
-    """
-    state, draws = position.state, position.trace.kept
-    ranks = np.linspace(0, len(state.x) - 1, _SUPERCHAINS).astype(int)
-    chains = np.argsort(state.x[:, slowest])[ranks]
-    if draws:
-        logs = np.array([draw[0] for draw in draws[:: 1 + len(draws) // 100]])
-        between = logs.mean(axis=0).var(axis=0) / (logs.var(axis=(0, 1)) + 1e-300)
-        chains[[1, -2]] = np.argsort(state.log_rates[:, between.argmax()])[[0, -1]]
-    return chains

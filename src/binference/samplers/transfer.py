@@ -16,7 +16,7 @@ from binference.rows.term import Expansion, FixedRows, Term
 from binference.samplers.dynamics import metropolis
 
 _RARE = 0.002  # under a smaller exponent, gradients seldom carry a bin between absent and present
-_THIN = 0.2  # under a smaller exponent, the two ends of a ridge can be separate modes
+THIN = 0.2  # under a smaller exponent, the two ends of a ridge can be separate modes
 _LONG_RIDGE, _SHORT_RIDGE = 15.0, 4.0  # in knees
 
 
@@ -47,7 +47,7 @@ class Transfer:
         total = counts.sum(axis=1)
         # How much gradients alone would struggle, from 0 to 1: with a long ridge between two bins
         # that can each take everything, and with the barrier between absent and present.
-        sparse = (exponents < _THIN).any(axis=1)
+        sparse = (exponents < THIN).any(axis=1)
         twins = can_empty.all(axis=1) & (cosine > np.where(sparse, 0.9, 0.999))
         rare = (can_empty * np.minimum(1, _RARE / exponents) ** 2).max(axis=1, initial=0)
         need = np.maximum(twins * total / (total + 100), rare * np.maximum(cosine, 0.05))
