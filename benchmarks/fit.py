@@ -22,7 +22,7 @@ from workloads import PROBLEMS, Problem, make
 import binference
 
 FLOOR_BLOCK = 2048  # rows; one product of all of them would be slower
-MAX_REPEATS = 5
+MAX_REPEATS = 15
 REPEAT_SECONDS = 10.0
 TARGET_ESS = {"survey": 1000, "cmd": 1000}
 
