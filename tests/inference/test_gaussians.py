@@ -26,6 +26,14 @@ def test_a_proposal_finds_the_target(guess, rng):
     assert_allclose(variances(fit.root), VARIANCES, rtol=0.01)
 
 
+def test_a_proposal_does_not_run_to_where_the_force_is_lost(rng):
+    def downhill(x):
+        return np.where(x > -30, -1.0, np.nan)
+
+    points = fit_proposal(downhill, np.zeros(1), np.ones(1), rng).draw(1000, np.inf, rng)[0]
+    assert np.isfinite(downhill(points)).mean() > 0.2
+
+
 @GUESSES
 def test_forces_mend_the_moments_of_the_points(guess, rng):
     x = rng.standard_normal((2000, 3))

@@ -11,6 +11,7 @@ from binference._types import Array
 from binference.model import squares
 
 _PLAIN_ROUNDS, _SKEWED_ROUNDS = 6, 10
+_TRIALS = 32
 _TRUST = 3.0  # the most that one round may widen a variance, or move the mean in s.d.
 _SLOPE = (2 * np.pi) ** -0.5  # the mean of max(-u, 0) for a standard normal u
 _MAX_SKEW = 1.5  # below 1 / _SLOPE, so that the map keeps rising
@@ -105,6 +106,7 @@ def _improved(
     precision = inverse**2 if inverse.ndim == 1 else (inverse**2).sum(axis=1)
     curvature = precision * (shape**2).mean(axis=0) + 0.5 - _SLOPE**2
     strength = np.clip(fit.skew.strength + pace * ascent / curvature, 0, _MAX_SKEW)
-    return Proposal(
-        fit.mean + squares.times(step, root), root, fit.skew._replace(strength=strength)
-    )
+    new = Proposal(fit.mean + squares.times(step, root), root, fit.skew._replace(strength=strength))
+    # Where the force is lost to underflow, nothing would bring a runaway fit back.
+    trial = force(new.skew(new.mean + squares.times(white[:_TRIALS], root))[0])
+    return new if np.isfinite(trial).all(axis=1).mean() > 0.5 else fit
