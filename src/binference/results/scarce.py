@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +16,7 @@ from binference.priors.dirichlet import BoundDirichlet
 from binference.priors.rates import BoundGamma
 from binference.priors.simplex import log_sum
 from binference.results import limits
+from binference.results.checks import TARGET_ESS
 from binference.results.draws import PopulationDraws
 from binference.results.objects.columns import ColumnDraws
 from binference.results.refit import fit_again, with_concentrations
@@ -25,6 +27,7 @@ _MILD = 0.8  # the relative ESS above which the draws are simply reweighted
 # The draws in which bins are integrated out, times those bins and times the entries of the rows.
 _BUDGET, _ENTRIES = 60_000, 2_000_000_000
 _MOST_DRAWS = 4096  # for the bins that the budget leaves rough
+_LONGER = 5  # past so many rough bins, one fit so many times longer is tried before one for each
 _FEW = 10  # objects; a prior with no concentrations may hold down a bin with fewer
 _N_DRAWS = 2000  # behind each variance of the support
 
@@ -37,6 +40,10 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
         upper = self._reweighted_limit(level, quantity, _MILD)
         if refit and (rough := np.flatnonzero(found.rough)).size:
             closer = self._integrated(found.bins[rough], _MOST_DRAWS)
+            if closer.rough.sum() > _LONGER:
+                ess = _LONGER * TARGET_ESS
+                longer = self._fit_under(np.array(self._concentrations), -1, target_ess=ess)
+                closer = longer._integrated(closer.bins, 2 * _MOST_DRAWS)
             for n in np.flatnonzero(closer.rough):
                 closer.table[n] = self._refitted_limits(closer.bins[n])
             found.table[rough], found.rough[rough] = closer.table, False
@@ -110,12 +117,15 @@ class ScarceBins(PopulationDraws, Report, ColumnDraws):
 
     def _refitted_limits(self, k: int) -> Array:
         """Return the table of bin `k` from a fit in which its concentration is one."""
-        model, alpha = self.model, np.array(self._concentrations)
+        alpha = np.array(self._concentrations)
         alpha[k] = 1
-        prior = with_concentrations(model, alpha)
-        other = fit_again(self, model.likelihoods, prior, self._entropy + int(k))
+        other = self._fit_under(alpha, int(k))
         rates = other.rates if self._has_rates else other.samples
         return limits.sampled_table(other.samples[:, k], rates[:, k], other.selected[:, k])
+
+    def _fit_under(self, alpha: Array, stream: int, **options: Any) -> Any:
+        prior, seed = with_concentrations(self.model, alpha), self._entropy + 1 + stream
+        return fit_again(self, self.model.likelihoods, prior, seed, **options)
 
 
 def _prior_variance(prior: BoundPrior, masses: Matrix, seed: int) -> Array:
