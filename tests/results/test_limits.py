@@ -95,15 +95,15 @@ def test_a_bin_that_trades_off_is_fitted_again(tmp_path):
 
 @pytest.mark.slow
 def test_many_bins_that_trade_off_share_one_longer_fit(monkeypatch):
-    twins = Likelihoods(np.eye(8).repeat(2, axis=1), weights=np.full(8, 6))
-    result = infer(twins, Dirichlet([5, 0.05] * 8), rng=0, n_samples=6, check=False)
+    twins = Likelihoods(np.eye(8).repeat(2, axis=1), weights=np.full(8, 14))
+    result = infer(twins, Dirichlet([5, 0.05] * 8), rng=0, n_samples=4, check=False)
     assert np.isnan(result.summary(0.9)["upper"][1::2]).sum() > 5
     fits = []
     fit_again = scarce.fit_again
     monkeypatch.setattr(scarce, "fit_again", lambda *a, **k: fits.append(k) or fit_again(*a, **k))
     # The pair's total and its split are independent Beta variables.
     exact = np.quantile(
-        np.random.default_rng(0).beta([12, 1], [77.35, 5], (10**6, 2)).prod(1), 0.95
+        np.random.default_rng(0).beta([20, 1], [133.35, 5], (10**6, 2)).prod(1), 0.95
     )
     assert_allclose(result.upper_limit()[1::2], exact, rtol=0.2)
     assert 0 < len(fits) < 4
