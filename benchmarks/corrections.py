@@ -49,8 +49,11 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="factor on the number of objects")
     infer(np.eye(2), rng=0)  # loads what the first fit would
     for name, likelihoods, repeats in catalogues(parser.parse_args().scale):
-        plain, _ = timed(partial(infer, likelihoods, corrections=False, rng=0), repeats)
-        checked, result = timed(partial(infer, likelihoods, rng=0), repeats)
+        plain = checked = np.inf
+        for _ in range(2 * repeats):  # in turn, so that a slow spell of the machine hits both
+            plain = min(plain, timed(partial(infer, likelihoods, corrections=False, rng=0), 1)[0])
+            seconds, result = timed(partial(infer, likelihoods, rng=0), 1)
+            checked = min(checked, seconds)
         verdict = "met" if checked <= (1 + CEILING) * plain else "MISSED"
         print(
             f"{name}, {likelihoods.N} x {likelihoods.K}: {plain:.3g} s, with the checks "
